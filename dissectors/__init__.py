@@ -1,0 +1,1 @@
+"""Bytes in; frames, trees and findings out. Nothing here touches a file, a socket or a terminal."""

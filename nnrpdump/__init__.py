@@ -1,0 +1,1 @@
+"""A protocol analyser for NNRP."""
