@@ -1,0 +1,22 @@
+"""Flow keys: the source address, the destination address and the two ports, as bytes from the packet."""
+
+from ipaddress import IPv6Address
+
+
+def ports(key: bytes) -> tuple[int, int]:
+    return int.from_bytes(key[-4:-2]), int.from_bytes(key[-2:])
+
+
+def reverse(key: bytes) -> bytes:
+    middle = (len(key) - 4) // 2
+    return key[middle:-4] + key[:middle] + key[-2:] + key[-4:-2]
+
+
+def endpoints(key: bytes) -> tuple[str, str]:
+    middle = (len(key) - 4) // 2
+    source, destination = ports(key)
+    return f"{_address(key[:middle])}:{source}", f"{_address(key[middle:-4])}:{destination}"
+
+
+def _address(packed: bytes) -> str:
+    return ".".join(map(str, packed)) if len(packed) == 4 else f"[{IPv6Address(packed)}]"

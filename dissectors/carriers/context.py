@@ -1,0 +1,114 @@
+"""What the layers of one capture share: the clock, the options, and the queue of records.
+
+A layer that is waiting for bytes may yet deliver frames that belong before later ones. It says so with `wait`, and
+records from then on are held back until it is `done` or patience runs out. So records leave in the order of their
+packets, whatever the order in which they were understood.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Collection
+from operator import attrgetter
+from typing import NamedTuple, Protocol
+
+from dissectors import limits
+from dissectors.carriers.keylog import KeyLog
+from dissectors.findings import Finding
+from dissectors.records import Connection, Event, EventKind, Outcome, Record
+
+Stamp = tuple[int | None, int | None, int]  # time, packet, order
+_ORDER = attrgetter("order")
+_PACKET_OVERHEAD = 1000  # about what a small packet's frame costs to hold
+
+
+class Waiter(Protocol):
+    def expire(self) -> None:
+        """Patience has run out: deliver whatever can be delivered."""
+
+
+class _Wait(NamedTuple):
+    order: int
+    until_time: int | None
+    until_volume: int
+
+
+class Context:
+    def __init__(self, keys: KeyLog | None = None, nnrp_ports: Collection[int] = ()) -> None:
+        self.keys = keys or KeyLog()
+        self.nnrp_ports = nnrp_ports
+        self.time: int | None = None
+        self.packet: int | None = None
+        self.order = 0
+        self.origin: int | None = None
+        self.out: list[Record] = []
+        self.waits: dict[Waiter, _Wait] = {}
+        self.others: Counter[str] = Counter()  # what the capture holds besides NNRP, by singular noun
+        self.found_nnrp = False
+        self.at_finish: list[Callable[[], None]] = []  # for findings that depend on the whole capture
+        self._volume = 0
+        self._disordered = False
+
+    def stamp(self) -> Stamp:
+        return self.time, self.packet, self.order
+
+    def restore(self, stamp: Stamp) -> None:
+        self.time, self.packet, self.order = stamp
+
+    def claim(self, conn: Connection) -> None:
+        """The connection is known to carry NNRP."""
+        conn.is_nnrp = self.found_nnrp = True
+
+    def event(self, kind: EventKind, conn: Connection | None, side: int | None, text: str, *findings: Finding) -> Event:
+        event = Event(kind, conn, side, self.time, self.packet, self.order, self.origin, text, findings)
+        self.out.append(event)
+        return event
+
+    def end_connection(self, conn: Connection, outcome: Outcome, side: int | None, when: Stamp | None = None) -> None:
+        """The lowest layer calls this last. `side` hung up first, at `when`; the rules put that into words."""
+        if conn.is_nnrp:
+            event = self.event("end", conn, side, "")
+            event.outcome = outcome
+            if when:
+                event.time, event.packet = when[:2]
+
+    def wait(self, waiter: Waiter) -> None:
+        if waiter not in self.waits:
+            until = None if self.time is None else self.time + limits.PATIENCE_NS
+            self.waits[waiter] = _Wait(self.order, until, self._volume + limits.PATIENCE_BYTES)
+            self._disordered = True
+
+    def done(self, waiter: Waiter) -> None:
+        self.waits.pop(waiter, None)
+
+    def tick(self, size: int) -> None:
+        """Called before each packet while anything waits."""
+        self._volume += size + _PACKET_OVERHEAD
+        while self.waits:
+            waiter, (_, until_time, until_volume) = next(iter(self.waits.items()))
+            overdue = until_time is not None and self.time is not None and self.time > until_time
+            if not overdue and self._volume <= until_volume:
+                return
+            self._expire(waiter)
+
+    def expire_all(self) -> None:
+        """The source has gone quiet, so nothing that is awaited is on its way."""
+        while self.waits:
+            self._expire(next(iter(self.waits)))
+
+    def _expire(self, waiter: Waiter) -> None:
+        now = self.stamp()
+        waiter.expire()
+        self.done(waiter)
+        self.restore(now)
+
+    def drain(self) -> list[Record]:
+        """The records that nothing can come before any more."""
+        ready = len(self.out)
+        if self._disordered:
+            self.out.sort(key=_ORDER)
+            self._disordered = bool(self.waits)
+            if self.waits:
+                ready = bisect_left(self.out, min(wait.order for wait in self.waits.values()), key=_ORDER)
+        records = self.out[:ready]
+        del self.out[:ready]
+        return records

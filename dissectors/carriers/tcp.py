@@ -1,0 +1,123 @@
+"""The table of TCP connections: finds each segment's flow, and bounds how many there are."""
+
+from dissectors import limits, text
+from dissectors.carriers import provenance
+from dissectors.carriers.addresses import endpoints, ports, reverse
+from dissectors.carriers.context import Context
+from dissectors.carriers.detect import Detector
+from dissectors.carriers.framing import framers
+from dissectors.carriers.stream import Ending
+from dissectors.carriers.tcp_flow import Flow
+from dissectors.carriers.tcp_half import ACK, FIN, HALF_RANGE, RST, SEQ_MASK, SYN, Half, Segment
+from dissectors.records import Connection
+from dissectors.rules import capture
+
+_CONTROL = FIN | SYN | RST | ACK
+_RESEND_RANGE = 1 << 26
+
+
+class Tcp:
+    """A key is the source and destination address and then the two ports, as they stand in the packet."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.halves: dict[bytes, Half] = {}
+        self._retired: dict[bytes, int | None] = {}  # where a closed stream ended; None for a foreign one
+        self._holding: dict[Flow, int] = {}
+        self._held_bytes = 0
+
+    def segment(self, key: bytes, seq: int, ack: int, flags: int, payload: bytes, cut: int, options: bytes) -> None:
+        half = self.halves.get(key)
+        if half is not None and half.smooth and flags & _CONTROL == ACK and seq == half.next & SEQ_MASK and not cut:
+            if not payload:
+                half.peer.acked = ack
+                return
+            if (half.peer.next - ack) & SEQ_MASK < HALF_RANGE or not half.peer.started:
+                half.next += len(payload)
+                half.receiver.data(payload)
+                return
+        if half is not None and flags & SYN and half.flow.is_restarted_by(half, seq):
+            half.flow.close(Ending.INPUT)
+            half = None
+        if half is None:
+            if not flags & SYN and (not (payload or cut) or self._is_retired(key, seq)):
+                return
+            half = self._open(key, options if flags & SYN else b"")
+        half.flow.segment(half, Segment(seq, ack, flags, payload, cut, self.context.stamp()))
+        if self._held_bytes > limits.HELD_BYTES:
+            self._shed_held_bytes()
+
+    def finish(self, ending: Ending) -> None:
+        for flow in self._flows():
+            flow.close(ending)
+
+    def retire(self, flow: Flow, *, foreign: bool = False) -> None:
+        self.context.done(flow)
+        self.note_holding(flow, False)
+        for key, half in zip(flow.keys, flow.halves, strict=True):
+            if self.halves.get(key) is half:
+                del self.halves[key]
+                self._retired[key] = half.next if half.started and not foreign else None
+        if len(self._retired) > 2 * limits.REMEMBERED_CONNECTIONS:
+            self._retired = dict(list(self._retired.items())[limits.REMEMBERED_CONNECTIONS // 2 :])
+
+    def note_holding(self, flow: Flow, holding: bool) -> None:
+        self._held_bytes -= self._holding.pop(flow, 0)
+        if holding:
+            self._holding[flow] = flow.held_bytes
+            self._held_bytes += flow.held_bytes
+
+    def _flows(self) -> list[Flow]:
+        return [half.flow for half in self.halves.values() if half.side == 0]
+
+    def _is_retired(self, key: bytes, seq: int) -> bool:
+        if key not in self._retired:
+            return False
+        end = self._retired[key]
+        return end is None or (end - seq + _RESEND_RANGE) & SEQ_MASK < 2 * _RESEND_RANGE
+
+    def _open(self, key: bytes, options: bytes) -> Half:
+        if len(self.halves) >= 2 * limits.OPEN_CONNECTIONS:
+            self._forget_idle_flows()
+        context = self.context
+        conn = Connection("tcp", endpoints(key), context.origin)
+        flow = Flow(self, (key, reverse(key)), conn)
+        for each_key, half in zip(flow.keys, flow.halves, strict=True):
+            self._retired.pop(each_key, None)
+            self.halves[each_key] = half
+        if provenance.restore(conn, options):
+            flow.attach(framers(context, conn))
+            flow.described = True
+            context.claim(conn)
+        elif any(port in context.nnrp_ports for port in ports(key)):
+            flow.attach(Detector(context, conn, flow.attach, insist=True).sides)
+        else:
+            flow.attach(Detector(context, conn, flow.attach).sides)
+        return flow.halves[0]
+
+    def _forget_idle_flows(self) -> None:
+        """Drops a tenth of the table: other traffic before NNRP, and the idle before the busy, oldest first."""
+        flows = self._flows()
+        progress = {flow: sum(half.next for half in flow.halves) for flow in flows}
+        flows.sort(key=lambda flow: (flow.conn.is_nnrp, flow.swept != progress[flow]))
+        for flow in flows:
+            flow.swept = progress[flow]
+        forgotten = flows[: max(1, len(flows) // 10)]
+        if count := sum(flow.conn.is_nnrp for flow in forgotten):
+            message = (
+                f"more than {limits.OPEN_CONNECTIONS:,} connections are open; stopped following the {count:,} idlest"
+            )
+            self.context.event("limit", None, None, "too many open connections", capture.LIMIT.finding(message))
+        for flow in forgotten:
+            flow.close(Ending.STOPPED)
+            for key in flow.keys:
+                self._retired.pop(key, None)
+
+    def _shed_held_bytes(self) -> None:
+        flow = max(self._holding, key=self._holding.__getitem__)
+        if flow.conn.is_nnrp:
+            message = f"more than {text.size(limits.HELD_BYTES)} waits behind holes; gave up on this connection's"
+            self.context.event("limit", flow.conn, None, "too much data out of order", capture.LIMIT.finding(message))
+        now = self.context.stamp()
+        flow.give_up_holes()
+        self.context.restore(now)

@@ -1,0 +1,41 @@
+"""Rules, and the findings that they give."""
+
+from dataclasses import dataclass
+from typing import Final, Literal
+
+from msgspec import Struct
+
+Severity = Literal["error", "warning", "note"]
+ERROR: Final = "error"
+WARNING: Final = "warning"
+NOTE: Final = "note"
+SEVERITIES: tuple[Severity, ...] = (ERROR, WARNING, NOTE)
+
+# Filled as rule modules are imported; `dissectors.rules.catalogue.all_rules` imports them all.
+RULES: dict[str, "Rule"] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    name: str
+    severity: Severity
+    summary: str  # one line: the fault
+    explanation: str  # why it matters, and what to do
+    spec: str  # where the protocol says so; empty for the capture's own faults
+
+    def __post_init__(self) -> None:
+        if RULES.setdefault(self.name, self) is not self:
+            raise ValueError(f"rule {self.name} is declared twice")
+
+    def finding(
+        self, message: str, field: str | None = None, *, related: tuple[int, ...] = (), severity: Severity | None = None
+    ) -> "Finding":
+        return Finding(self.name, severity or self.severity, field, message, related)
+
+
+class Finding(Struct, frozen=True, gc=False, omit_defaults=True):
+    rule: str
+    severity: Severity
+    field: str | None  # a path in the frame's tree, such as `meta.flags`
+    message: str  # what was found and what was expected; wire text in it has been through `text.printable`
+    related: tuple[int, ...] = ()  # numbers of the earlier frames that it depends on

@@ -1,0 +1,21 @@
+"""Every bound on memory and time. docs/limits.md explains them."""
+
+MIB = 1 << 20
+
+FRAME_BYTES = 64 * MIB  # the reference runtime's own limit
+PACKET_BYTES = 16 * MIB  # one pcap record or pcapng block
+HELD_BYTES = 32 * MIB  # out-of-order TCP data, over all connections
+FRAGMENTED_PACKETS = 256  # IP packets under reassembly
+TUNNEL_DEPTH = 8
+OPEN_CONNECTIONS = 10_000
+REMEMBERED_CONNECTIONS = 16_384  # closed or foreign ones, so that their late packets are not taken for new ones
+STRAY_BYTES_KEPT = 64 * 1024
+
+# How long output waits for missing bytes or a resynchronisation before it goes on without them.
+PATIENCE_NS = 1_000_000_000
+PATIENCE_BYTES = 16 * MIB
+
+HEX_TEXT_BYTES = 64 * MIB
+# A compressed file may expand this many times, once it has expanded past the allowance.
+INFLATION_RATIO = 10_000
+INFLATION_ALLOWANCE = 256 * MIB

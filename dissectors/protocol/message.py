@@ -1,0 +1,58 @@
+"""What is declared about one message type."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Final, Literal
+
+from dissectors.protocol.layout import NO_FIELDS, Layout
+
+Role = Literal["client", "server"]
+CLIENT: Final = "client"
+SERVER: Final = "server"
+
+BY_NAME: dict[str, "MessageType"] = {}
+
+
+class Scope(Enum):
+    """What the header's session_id holds."""
+
+    CONNECTION = "0"
+    SESSION = "the session's id"
+    EITHER = "a session's id, or 0 for the connection"
+
+
+@dataclass(eq=False)
+class MessageType:
+    code: int
+    name: str
+    help: str
+    layout: Layout = NO_FIELDS
+    sender: Role | None = None  # None: either side
+    scope: Scope = Scope.EITHER
+    # Which dissector in `dissectors.bodies` reads the body.
+    body: str = "bytes"
+    # The metadata fields that add up to body_len, in body order. None where the metadata does not say.
+    blocks: tuple[str, ...] | None = ()
+    # Fields in which this type needs a value other than 0.
+    nonzero: tuple[str, ...] = ()
+    # The frame's line: `field` or `label=field`, each left out when 0 unless it ends in `!`.
+    story: str = ""
+    capability: str = ""
+    secret: bool = False  # the body can hold credentials or a token
+    # Layouts that earlier releases sent, by meta_len.
+    older: Mapping[int, Layout] = field(default_factory=dict)
+    assigned: bool = True
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def layout_for(self, meta_len: int) -> Layout:
+        """The fields that metadata of this length holds."""
+        if meta_len == self.layout.size:
+            return self.layout
+        return self.older.get(meta_len) or self.layout.prefix(meta_len)
+
+
+def declare(*types: MessageType) -> None:
+    BY_NAME.update((kind.name, kind) for kind in types)

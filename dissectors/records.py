@@ -1,0 +1,174 @@
+"""What dissection yields: frames, the events between them, and the connections that both belong to."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from dissectors.findings import Finding
+from dissectors.protocol.catalogue import BY_CODE, BY_LEAD, HEADER, HEADER_SIZE
+from dissectors.protocol.layout import Layout, Values
+from dissectors.protocol.message import CLIENT, SERVER, MessageType, Role
+
+Transport = Literal["tcp", "tls", "ws", "wss", "quic", "unix"]
+EventKind = Literal["gap", "cut", "stray", "truncated", "carrier", "encrypted", "unsupported", "limit", "end"]
+# How a connection ended. `open`: the input ended first. `stopped`: the user, or a limit, stopped following it.
+Outcome = Literal["closed", "reset", "open", "stopped"]
+
+
+@dataclass(eq=False, slots=True)
+class Connection:
+    """Two sides, 0 and 1. Which is the client can be unknown, so per-side state goes by side, not by role."""
+
+    transport: Transport | None = None
+    endpoints: tuple[str | None, str | None] = (None, None)
+    origin: int | None = None  # the capture's first timestamp, which relative times count from
+    number: int | None = None  # given at its first frame
+    roles: tuple[Role | None, Role | None] = (None, None)
+    roles_proven: bool = False  # by the carrier, as opposed to guessed from message types
+    start_seen: bool = False
+    heard: list[bool] = field(default_factory=lambda: [False, False])  # the capture holds this side's traffic
+    ordered: bool = True  # False where the order between the sides is unknown, as between two raw streams
+    one_stream: bool = True  # False where one side's frames can overtake each other, as on several QUIC streams
+    mixed: bool = False  # a bare dump, whose frames may come from both sides
+    excerpt: bool = False  # written through a filter, so any frame may be missing
+    is_nnrp: bool = False
+    settled: bool = False  # number and roles are final
+    state: Any = None  # what the rules across frames remember
+
+    def set_client(self, side: int, *, proven: bool = True) -> None:
+        self.roles = (SERVER, CLIENT) if side else (CLIENT, SERVER)
+        self.roles_proven = proven
+
+
+class Anchor(NamedTuple):
+    """An earlier frame, remembered without its bytes."""
+
+    number: int
+    time: int | None
+
+
+class Link(NamedTuple):
+    """A line of a frame's tree that comes from other frames, such as the budget in force."""
+
+    label: str
+    text: str
+    number: int | None = None
+
+
+class Frame(Struct, gc=False, eq=False):
+    """One NNRP message. Times are nanoseconds since the epoch."""
+
+    conn: Connection
+    side: int
+    time: int | None
+    packet: int | None
+    order: int  # where it sorts among records that were delivered late
+    type: MessageType
+    flags: int
+    meta_len: int
+    body_len: int
+    session_id: int
+    frame_id: int
+    layout: Layout  # the fields of `meta`: the type's own, or fewer or older ones where meta_len is wrong
+    meta: Values
+    head: bytes  # the frame's first bytes, header and metadata at least
+    rest: list[bytes] | None = None  # a large frame's other pieces, joined only when someone looks
+    regular: bool = True  # the header's first eight bytes and meta_len are as they should be, and all bytes are here
+    number: int = 0
+    sender: Role | None = None
+    findings: tuple[Finding, ...] = ()
+    op: int | None = None
+    submit: Anchor | None = None  # the FRAME_SUBMIT of its operation
+    links: tuple[Link, ...] = ()
+    masked: tuple[tuple[int, int], ...] = ()  # (start, end) ranges of `raw` whose secrets are overwritten
+    unmasked: bytes | None = None
+
+    @property
+    def raw(self) -> bytes:
+        if self.rest:
+            self.head, self.rest = b"".join([self.head, *self.rest]), None
+        return self.head
+
+    @property
+    def wire(self) -> bytes:
+        """The bytes as sent, secrets included. For writing captures, never for showing."""
+        return self.unmasked or self.raw
+
+    @property
+    def header(self) -> Values:
+        return HEADER.decode(self.head)
+
+    @property
+    def body(self) -> bytes:
+        return (self.raw if self.rest else self.head)[HEADER_SIZE + self.meta_len :]
+
+    @property
+    def meta_rest(self) -> bytes:
+        """Metadata bytes that fit no field."""
+        return self.head[HEADER_SIZE + self.layout.size : HEADER_SIZE + self.meta_len]
+
+    @property
+    def length(self) -> int:
+        """The length that the header declares."""
+        return HEADER_SIZE + self.meta_len + self.body_len
+
+    @property
+    def origin(self) -> int | None:
+        return self.conn.origin
+
+    def report(self, finding: Finding) -> None:
+        self.findings += (finding,)
+
+    def __repr__(self) -> str:
+        return f"<Frame #{self.number} {self.type.name} session={self.session_id} frame={self.frame_id}>"
+
+
+class Event(Struct, eq=False):
+    """What is not a frame: missing or stray bytes, something unreadable, a connection's end."""
+
+    kind: EventKind
+    conn: Connection | None
+    side: int | None  # whose bytes, or who hung up
+    time: int | None
+    packet: int | None
+    order: int
+    origin: int | None
+    text: str  # the event's line
+    findings: tuple[Finding, ...] = ()
+    partial: Frame | None = None  # as much as arrived of a frame that did not arrive whole
+    size: int | None = None  # how many bytes of the stream it stands for
+    data: bytes = b""  # stray bytes, for writing captures; they may hold secrets, so they are never shown
+    outcome: Outcome | None = None
+
+    @property
+    def sender(self) -> Role | None:
+        return None if self.conn is None or self.side is None else self.conn.roles[self.side]
+
+    def report(self, finding: Finding) -> None:
+        self.findings += (finding,)
+
+    def __repr__(self) -> str:
+        return f"<Event {self.kind}: {self.text}>"
+
+
+Record = Frame | Event
+
+
+def decode_frame(
+    data: bytes,
+    conn: Connection,
+    side: int = 0,
+    stamp: tuple[int | None, int | None, int] = (None, None, 0),
+    rest: list[bytes] | None = None,
+) -> Frame:
+    """A frame from at least a whole header, however wrong or short the remainder is. No rule is run."""
+    header = HEADER.decode(data)
+    kind = BY_CODE[header.msg_type]
+    layout = kind.layout_for(header.meta_len)
+    if len(data) < HEADER_SIZE + layout.size:
+        layout = layout.prefix(len(data) - HEADER_SIZE)
+    whole = len(data) + sum(map(len, rest or ())) == HEADER_SIZE + header.meta_len + header.body_len
+    regular = whole and data[:8] in BY_LEAD and header.meta_len == kind.layout.size
+    ids = header.flags, header.meta_len, header.body_len, header.session_id, header.frame_id
+    return Frame(conn, side, *stamp, kind, *ids, layout, layout.decode(data, HEADER_SIZE), data, rest, regular)

@@ -1,0 +1,53 @@
+"""The capture's own faults. None of them is held against a peer; the layers that meet them report them."""
+
+from dissectors.findings import WARNING, Rule
+
+GAP = Rule(
+    "capture.gap",
+    WARNING,
+    "Bytes that were sent are not in the capture",
+    "A segment was not captured, the kernel dropped packets, or the capture began inside a frame. Frames that the "
+    "gap touches are left out, and rules that depend on them stay silent. Start the capture before the client "
+    "connects, and give the capturing tool a larger buffer.",
+    "",
+)
+CUT = Rule(
+    "capture.cut",
+    WARNING,
+    "Bytes were cut off by the snap length or by the end of the file",
+    "Packets were saved only in part, or the file stops inside a record or a frame. Every whole frame is still "
+    "read. Capture with `tcpdump -s 0`, and let the tool close the file before you copy it.",
+    "",
+)
+ENCRYPTED = Rule(
+    "capture.encrypted",
+    WARNING,
+    "A TLS or QUIC connection cannot be read",
+    "Reading it takes the handshake and that handshake's secrets, from --keylog or $SSLKEYLOGFILE. The native SDK "
+    "writes no key log, so between two native peers use `nnrpdump proxy`. It is only a note where nothing "
+    "suggests that the connection carries NNRP.",
+    "",
+)
+PARTIAL = Rule(
+    "capture.partial",
+    WARNING,
+    "Only a part of a connection was captured",
+    "One direction or the start is missing, or the file was written through a filter, so the rules that compare "
+    "frames could not all run. It is only a note for a single raw stream or pasted hex.",
+    "",
+)
+LIMIT = Rule(
+    "capture.limit",
+    WARNING,
+    "One of nnrpdump's limits was reached",
+    "The finding names the limit and what was given up to stay within it. docs/limits.md lists them.",
+    "",
+)
+UNSUPPORTED = Rule(
+    "capture.unsupported",
+    WARNING,
+    "A part of the capture is in a form that nnrpdump cannot read",
+    "The finding names the link type, cipher or extension. Any NNRP inside it goes unseen. Capture on another "
+    "interface, or use `nnrpdump proxy`.",
+    "",
+)

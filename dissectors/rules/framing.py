@@ -1,0 +1,21 @@
+"""Faults in how a stream divides into frames. `carriers.framing` meets them and reports them."""
+
+from dissectors.findings import ERROR, Rule
+
+MAGIC = Rule(
+    "frame.magic",
+    ERROR,
+    "Other bytes stand where a frame should start",
+    "Frames follow each other with nothing between them, and each starts with `NNRP`. A receiver does not look for "
+    "the next frame: it hangs up. The usual causes are a previous frame whose lengths are not what was written, "
+    "a length prefix or padding, and two writers on one socket.",
+    "Common header: magic",
+)
+TRUNCATED = Rule(
+    "frame.truncated",
+    ERROR,
+    "The sender closed or reset the connection inside a frame",
+    "The receiver was still waiting for bytes that the header had promised. Either the lengths in the header are too "
+    "large, or the sender crashed or closed before it had flushed.",
+    "Common header: meta_len and body_len",
+)

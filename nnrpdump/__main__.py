@@ -1,0 +1,3 @@
+from nnrpdump.cli import main
+
+main()

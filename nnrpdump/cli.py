@@ -1,0 +1,79 @@
+"""The command line's entry: finds the command, and turns every failure into one line and an exit code."""
+
+import gc
+import io
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from dissectors.text import printable
+from nnrpdump.errors import Error
+
+COMMANDS = (
+    "read", "check", "flow", "stats", "view", "sniff", "proxy", "diff", "conformance", "encode", "edit", "explain",
+    "wireshark",
+)  # fmt: skip
+_BAD_INPUT, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"nnrpdump.commands.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> None:
+        # Caught here because click would exit 1 for both, which `check` uses to say that it found an error.
+        try:
+            try:
+                super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except KeyboardInterrupt:
+            sys.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            _discard_output()
+            sys.exit(_PIPE_CLOSED)
+        except Error as error:
+            _fail(str(error))
+        except OSError as error:
+            _discard_output()
+            _fail(printable(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)))
+
+
+def _fail(message: str) -> NoReturn:
+    click.echo(f"nnrpdump: {message}", err=True)
+    sys.exit(_BAD_INPUT)
+
+
+def _discard_output() -> None:
+    """Python flushes stdout once more at exit, which would fail again, and noisily."""
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="nnrpdump")
+def cli() -> None:
+    """Read, check, compare and edit NNRP traffic.
+
+    \b
+    Examples:
+      nnrpdump read run.pcap     what was said
+      nnrpdump check run.pcap    what went wrong
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Records come in batches of thousands, which the default threshold would scan again and again.
+    gc.set_threshold(50_000)
+    cli(prog_name="nnrpdump")

@@ -1,0 +1,103 @@
+"""Options that several commands share, gathered into one argument each."""
+
+import re
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from dissectors.records import Record
+from nnrpdump.capture import Source
+from nnrpdump.output.display import View
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+
+def _ports(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> frozenset[int]:
+    matches = [re.fullmatch(r"tcp\.port\s*==\s*([0-9]{1,5})\s*,\s*nnrp", value.strip().lower()) for value in values]
+    if not all(match and int(match[1]) <= 0xFFFF for match in matches):
+        raise click.BadParameter("expected tcp.port==N,nnrp")
+    return frozenset(int(match[1]) for match in matches if match)
+
+
+def _compiled(context: click.Context, parameter: click.Parameter, text: str | None) -> Callable[[Record], bool] | None:
+    if text is None or context.resilient_parsing:
+        return None
+    from nnrpdump.filters import compile_filter
+
+    return compile_filter(text)
+
+
+def _stacked(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+# Unreadable files are reported by the reader, in one line, so click only completes these.
+FILE = click.Path(allow_dash=True, readable=False)
+
+filter_option = click.option(
+    "-Y", "--filter", "matches", metavar="FILTER", callback=_compiled, help="Only frames that match a display filter."
+)
+secrets_option = click.option("--show-secrets", is_flag=True, help="Do not mask auth blocks and resume tokens.")
+decoding_options = _stacked(
+    click.option("--keylog", type=FILE, metavar="FILE", help="TLS and QUIC secrets.  [default: $SSLKEYLOGFILE]"),
+    click.option(
+        "-d",
+        "nnrp_ports",
+        multiple=True,
+        metavar="tcp.port==N,nnrp",
+        callback=_ports,
+        help="Read this port as NNRP even if its first header is wrong.",
+    ),
+    secrets_option,
+)
+
+
+def source_options(command: Command) -> Command:
+    """CAPTURE... and its options, as the argument `source`."""
+
+    @click.argument("paths", metavar="CAPTURE...", nargs=-1, type=FILE)
+    @click.option("--client", type=FILE, metavar="FILE", help="The bytes that a client sent, in place of a capture.")
+    @click.option("--server", type=FILE, metavar="FILE", help="The bytes that its server sent.")
+    @decoding_options
+    @wraps(command)
+    def with_source(paths: tuple[str, ...], client: str | None, server: str | None, **options: Any) -> Any:
+        if bool(paths) == bool(client or server):
+            raise click.UsageError("give either a capture (- for standard input) or --client and --server")
+        if [*paths, client, server].count("-") > 1:
+            raise click.UsageError("standard input can be read only once")
+        decoding = (options.pop(name) for name in ("keylog", "nnrp_ports", "show_secrets"))
+        return command(source=Source(paths, client, server, *decoding), **options)
+
+    return with_source
+
+
+def view_options(command: Command) -> Command:
+    """The options of `read`, `sniff` and `proxy`, as the argument `view`."""
+
+    @filter_option
+    @click.option("-V", "tree", is_flag=True, help="Show each frame's field tree.")
+    @click.option("-x", "hexdump", is_flag=True, help="Show the bytes too.")
+    @click.option("-c", "count", type=click.IntRange(1), metavar="N", help="Stop after showing N frames.")
+    @click.option("-n", "numbers", is_flag=True, help="Numbers in place of registry names.")
+    @click.option("-T", "format", type=click.Choice(["text", "json", "fields", "csv"]), help="Output format.")
+    @click.option("-e", "columns", multiple=True, metavar="FIELD", help="A column for -T fields or csv; repeatable.")
+    @click.option("-w", "write", type=FILE, metavar="FILE", help="Also save a capture: .pcap, or else pcapng.")
+    @wraps(command)
+    def with_view(format: str | None, columns: tuple[str, ...], numbers: bool, **options: Any) -> Any:
+        format = format or ("fields" if columns else "text")
+        if columns and format in ("text", "json"):
+            raise click.UsageError("-e goes with -T fields or -T csv")
+        if format == "fields" and not columns:
+            raise click.UsageError("-T fields needs at least one -e FIELD")
+        plain = {name: options.pop(name) for name in ("matches", "tree", "hexdump", "count", "write")}
+        return command(view=View(format=format, columns=columns, names=not numbers, **plain), **options)
+
+    return with_view

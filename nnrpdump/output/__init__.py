@@ -1,0 +1,1 @@
+"""Records as text, JSON and tables."""

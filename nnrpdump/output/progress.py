@@ -1,0 +1,48 @@
+"""A progress bar on stderr, for a read that takes a while."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from nnrpdump.capture import Capture
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_AFTER_SECONDS = 0.5
+
+
+@contextmanager
+def progress_bar(capture: Capture, wanted: bool = True) -> Iterator[None]:
+    """Nothing else may write to the terminal inside this block."""
+    paths = capture.source.paths
+    if not (wanted and sys.stderr.isatty() and paths and all(map(os.path.isfile, paths))):
+        yield
+        return
+    total, done, started = sum(map(os.path.getsize, paths)), 0, time.monotonic()
+    bar: Progress | None = None
+
+    def advance(size: int) -> None:
+        nonlocal done, bar
+        done += size
+        if bar is None and time.monotonic() - started > _AFTER_SECONDS:
+            bar = stack.enter_context(_new_bar(total))
+        if bar:
+            bar.update(bar.task_ids[0], completed=done, frames=capture.frames)
+
+    with ExitStack() as stack:
+        capture.on_progress = advance
+        yield
+
+
+def _new_bar(total: int) -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    columns = "reading", BarColumn(), DownloadColumn(), "{task.fields[frames]:,} frames", TimeRemainingColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task("", total=total, frames=0)
+    return bar

@@ -1,0 +1,70 @@
+"""The part of a frame's line that says what the frame means, from its type's `story` declaration."""
+
+from collections.abc import Callable
+from functools import cache
+from operator import getitem, itemgetter
+
+from dissectors import text
+from dissectors.bodies import body_of
+from dissectors.protocol.layout import Field, Layout, Unit, Values
+from dissectors.protocol.message import MessageType
+from dissectors.records import Frame
+
+_REMEMBERED_VALUES = 1024
+
+
+class _Words(dict[int, str]):
+    """One field's piece of the line, by value. Values repeat, so each is put into words once."""
+
+    def __init__(self, field: Field, label: str, always: bool, names: bool) -> None:
+        self.field, self.always, self.names = field, always, names
+        self.label = label or ("" if names or not field.registry else field.name)
+
+    def __missing__(self, value: int) -> str:
+        if len(self) >= _REMEMBERED_VALUES:
+            self.clear()
+        words = self[value] = f" {self._words(value)}" if value or self.always else ""
+        return words
+
+    def _words(self, value: int) -> str:
+        field, label = self.field, self.label
+        registry = field.registry if self.names else None
+        if registry and registry.is_bits:
+            words = registry.label(value) if label else f"[{registry.label(value)}]"
+        elif registry:
+            words = registry.label(value)
+            label = label or ("" if value in registry.names else field.name)
+        else:
+            words = (not field.registry and text.meaning(field, value).replace(" ", "")) or text.number(field, value)
+            if field.unit is Unit.PERCENT_X100 and words == "unknown":
+                words = "?%"
+        return f"{label}={words or 'none'}" if label else words
+
+
+@cache
+def _teller(kind: MessageType, layout: Layout, names: bool) -> Callable[[Values], str]:
+    pieces = []
+    for token in kind.story.split():
+        label, _, name = token.rstrip("!").rpartition("=")
+        if name in layout.by_name:
+            pieces.append(_Words(layout.by_name[name], label, token.endswith("!"), names))
+    if not pieces:
+        return lambda meta: ""
+    # The extra index makes the getter return a tuple even for one piece.
+    pick = itemgetter(*(piece.field.index for piece in pieces), 0)
+    return lambda meta: "".join(map(getitem, pieces, pick(meta)))
+
+
+def ids(frame: Frame) -> str:
+    """Whose frame it is. Like `story`, it starts with a space unless it is empty."""
+    session = f" session={frame.session_id}" if frame.session_id else ""
+    if frame.op is not None:
+        return f"{session} op={frame.op}"
+    return f"{session} frame={frame.frame_id}" if frame.frame_id else session
+
+
+def story(frame: Frame, names: bool = True, limit: int = 60) -> str:
+    words = _teller(frame.type, frame.layout, names)(frame.meta)
+    if frame.body_len and (preview := body_of(frame).preview(frame, limit)):
+        return f"{words} {preview}"
+    return words

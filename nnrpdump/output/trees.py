@@ -1,0 +1,110 @@
+"""Field trees and hex dumps as text."""
+
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+
+from dissectors import text
+from dissectors.findings import Finding
+from dissectors.frame_tree import frame_tree
+from dissectors.records import Frame, Record
+from dissectors.tree import Node
+from nnrpdump.output.lines import Lines
+
+_DOTS = bytes(byte if 0x20 <= byte < 0x7F else ord(".") for byte in range(256))
+_OFFSET_WIDTH = 6
+_ROW = 8
+_WIDE_ROW, _WIDE_TERMINAL = 16, 140
+_MOST_LINES = 200  # of one leaf's text, unless -x asks for everything
+
+
+class Details:
+    """What -V and -x add to a record's line."""
+
+    def __init__(self, lines: Lines, *, tree: bool, hexdump: bool) -> None:
+        self.lines, self.terminal, self.tree, self.hexdump = lines, lines.terminal, tree, hexdump
+        wide = (self.terminal.width or 0) >= _WIDE_TERMINAL
+        self._row = _WIDE_ROW if hexdump and wide else _ROW
+        self._hex_width = 3 * self._row - 1 if hexdump else 2 * _ROW
+        self._margin = _OFFSET_WIDTH + 2 + self._hex_width + 2
+
+    def record(self, record: Record) -> str:
+        frame = record if isinstance(record, Frame) else record.partial
+        if frame is None:
+            return self.lines.record(record)
+        if not self.tree:
+            return self.lines.record(record) + "".join(self._dump(frame)) + "\n"
+        return self.lines.line(record) + "".join(self._tree(frame, record.findings)) + "\n"
+
+    def _dump(self, frame: Frame) -> Iterator[str]:
+        raw = frame.raw
+        for at in range(0, len(raw), 16):
+            row = raw[at : at + 16]
+            digits = f"{_hex(frame, at, min(at + 8, len(raw)), ' '):24} {_hex(frame, at + 8, at + len(row), ' '):24}"
+            yield f"{self.terminal.paint(f'{at:#08x}'[2:].rjust(8), 'dim')}  {digits} {row.translate(_DOTS).decode()}\n"
+
+    def _tree(self, frame: Frame, findings: Iterable[Finding]) -> Iterator[str]:
+        root = frame_tree(frame, self.lines.names, findings)
+        yield self.lines.findings(root.findings)
+        for line in self.terminal.wrap(_whereabouts(frame), _OFFSET_WIDTH + 2):
+            yield " " * (_OFFSET_WIDTH + 2) + self.terminal.paint(line, "dim") + "\n"
+        yield from self._nodes(frame, root.children, 0)
+
+    def _nodes(self, frame: Frame, nodes: list[Node], depth: int) -> Iterator[str]:
+        paint, indent = self.terminal.paint, "  " * depth
+        width = max((len(node.label) for node in nodes if not node.children), default=0)
+        for node in nodes:
+            label = node.label if node.children else node.label.ljust(width)
+            start = self._margin + len(indent) + len(label) + 2
+            worst = min((finding.severity for finding in node.findings if finding.severity != "note"), default=None)
+            quiet = node.declared and node.declared.must_be_zero
+            style = worst or ("bold" if node.children or not depth else "dim" if quiet else None)
+            first, *more = self.terminal.wrap(node.text, self._margin + len(indent) + 2, start)
+            right = [f"{indent}{paint(label, style)}  {paint(first, worst or ('dim' if node.children else None))}"]
+            right += [f"{indent}  {line}" for line in more]
+            right += self._more_about(node, indent)
+            left = [] if node.children else self._bytes(frame, node)
+            for (offset, digits), words in ((row or ("", ""), words or "") for row, words in zip_longest(left, right)):
+                column = f"{offset:>{_OFFSET_WIDTH}}  {digits:{self._hex_width}}"
+                yield f"{paint(column, worst or 'dim') if digits else column}  {words}".rstrip() + "\n"
+            # Findings are wordy, so on a narrow terminal they start further left.
+            roomy = (self.terminal.width or _WIDE_TERMINAL) >= _WIDE_TERMINAL
+            yield self.lines.findings(node.findings, self._margin + len(indent) + 2 if roomy else _OFFSET_WIDTH + 2)
+            yield from self._nodes(frame, node.children, depth + 1)
+
+    def _more_about(self, node: Node, indent: str) -> Iterator[str]:
+        lines = node.lines if self.hexdump else node.lines[:_MOST_LINES]
+        for line in lines:
+            unset_bit = node.declared is not None and "1" not in line.rpartition(" ")[0]
+            for piece in self.terminal.wrap(line, self._margin + len(indent) + 2):
+                yield f"{indent}  {self.terminal.paint(piece, 'dim' if unset_bit else None)}"
+        if left_out := len(node.lines) - len(lines):
+            yield f"{indent}  {self.terminal.paint(f'… {left_out:,} more lines; -x shows all', 'dim')}"
+
+    def _bytes(self, frame: Frame, node: Node) -> list[tuple[str, str]]:
+        start, end = node.offset, node.offset + node.size
+        if self.hexdump:
+            return [(str(at), _hex(frame, at, min(at + self._row, end), " ")) for at in range(start, end, self._row)]
+        if node.size > _ROW:
+            return [(str(start), _hex(frame, start, start + _ROW - 1, "") + "…")]
+        return [(str(start), _hex(frame, start, end, ""))] if node.size else []
+
+
+def _hex(frame: Frame, start: int, end: int, separator: str) -> str:
+    digits = frame.raw[start:end].hex(" ").split()
+    for first, last in frame.masked:
+        for at in range(max(first, start), min(last, end)):
+            digits[at - start] = "**"
+    return separator.join(digits)
+
+
+def _whereabouts(frame: Frame) -> str:
+    conn = frame.conn
+    source, target = conn.endpoints[frame.side], conn.endpoints[1 - frame.side]
+    facts = (
+        text.plural(frame.length, "byte"),
+        frame.packet and f"packet {frame.packet}",
+        frame.time is not None and text.date(frame.time),
+        conn.transport,
+        source and text.printable(f"{source} → {target}"),
+    )
+    return ", ".join(fact for fact in facts if fact)

@@ -1,0 +1,1 @@
+"""Where packets and bytes come from: files, interfaces and relays."""

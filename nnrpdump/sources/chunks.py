@@ -1,0 +1,115 @@
+"""A file's bytes as they become available, decompressed."""
+
+import io
+import os
+import select
+import stat
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, BinaryIO
+
+from dissectors import limits
+from nnrpdump.sources.items import Damaged
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+_CHUNK = 256 * 1024
+_QUIET_SECONDS = 0.5
+_MAGIC_SIZE = 6
+
+
+class ChunkReader:
+    """Iterates over chunks. An empty one means that a pipe has gone quiet."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._fd = file.fileno()
+        status = os.fstat(self._fd)
+        self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        self.position = 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        chunks = self._stored()
+        start = take(chunks, _MAGIC_SIZE)
+        if inflated := _decompressor(start, chunks):
+            yield from self._bounded(inflated)
+        else:
+            yield start
+            yield from chunks
+
+    def _stored(self) -> Iterator[bytes]:
+        can_pause = self.size is None and sys.platform != "win32"
+        while True:
+            if can_pause and not select.select([self._fd], [], [], _QUIET_SECONDS)[0]:
+                yield b""
+            if not (chunk := os.read(self._fd, _CHUNK)):
+                return
+            self.position += len(chunk)
+            yield chunk
+
+    def _bounded(self, inflated: io.BufferedIOBase) -> Iterator[bytes]:
+        total = 0
+        while True:
+            try:
+                # `read` would lose the bytes before a cut along with the error.
+                chunk = inflated.read1(_CHUNK)
+            except EOFError:
+                raise Damaged("ends inside its compressed data") from None
+            except Exception as error:  # each codec has error types of its own
+                raise Damaged(f"has damaged compressed data ({error})") from None
+            if not chunk:
+                return
+            total += len(chunk)
+            if total > max(limits.INFLATION_ALLOWANCE, limits.INFLATION_RATIO * self.position):
+                raise Damaged(f"expands more than {limits.INFLATION_RATIO:,} times; decompress it first if that is so")
+            yield chunk
+
+
+def take(chunks: Iterator[bytes], size: int, start: bytes = b"") -> bytes:
+    """Whole chunks, until there are at least `size` bytes or no more."""
+    pieces, length = [start], len(start)
+    while length < size and (chunk := next(chunks, None)) is not None:
+        pieces.append(chunk)
+        length += len(chunk)
+    return b"".join(pieces)
+
+
+class _ChunkFile(io.RawIOBase):
+    def __init__(self, start: bytes, chunks: Iterator[bytes]) -> None:
+        self._pending, self._chunks = memoryview(start), chunks
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        if not self._pending:
+            self._pending = memoryview(take(self._chunks, 1))
+        target = memoryview(buffer)
+        size = min(len(target), len(self._pending))
+        target[:size], self._pending = self._pending[:size], self._pending[size:]
+        return size
+
+
+def _decompressor(start: bytes, chunks: Iterator[bytes]) -> io.BufferedIOBase | None:
+    file = io.BufferedReader(_ChunkFile(start, chunks))
+    if start.startswith(b"\x1f\x8b"):
+        import gzip
+
+        return gzip.GzipFile(fileobj=file)
+    if start.startswith(b"BZh"):
+        import bz2
+
+        return bz2.BZ2File(file)
+    if start.startswith(b"\xfd7zXZ\x00"):
+        import lzma
+
+        return lzma.LZMAFile(file)
+    # pzstd starts with a skippable frame.
+    if start.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+
+        return zstd.ZstdFile(file)
+    return None

@@ -1,0 +1,142 @@
+"""Reads files of any supported form. The content tells the form; the name is never looked at."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
+from os.path import getsize, isfile
+from typing import BinaryIO
+
+from dissectors import limits, text
+from dissectors.carriers.detect import opens_nnrp
+from dissectors.carriers.hunt import Hunt
+from dissectors.rules import capture
+from nnrpdump.errors import Error
+from nnrpdump.sources import hexdump, pcap, pcapng
+from nnrpdump.sources.chunks import ChunkReader, take
+from nnrpdump.sources.items import Damaged, Dump, Fault, Item
+
+STDIN = "-"
+Progress = Callable[[int], None]  # told how many more bytes have been read from disk
+_SEARCHED_FOR_A_FRAME = 4 * limits.MIB
+
+
+def read_files(paths: Sequence[str], progress: Progress | None = None) -> Iterator[Item]:
+    """Several files are one capture, read in the order of their first packets: `cap10` sorts before `cap2`."""
+    if len(paths) > 1 and all(map(isfile, paths)):
+        starts = {path: start for path in paths if (start := _start_time(path)) is not None}
+        if all(path in starts or _is_empty(path) for path in paths):
+            paths = sorted(paths, key=lambda path: starts.get(path, 0))
+    for path in paths:
+        # A rotation that was stopped can leave its last file empty.
+        if len(paths) == 1 or not _is_empty(path):
+            yield from read_file(path, progress)
+
+
+def read_file(path: str, progress: Progress | None = None) -> Iterator[Item]:
+    with _open(path) as file:
+        reader, reported, recognised = ChunkReader(file), 0, False
+        try:
+            items = _recognise(_name(path), iter(reader))
+            recognised = True
+            for item in items:
+                yield item
+                if progress:
+                    progress(reader.position - reported)
+                    reported = reader.position
+        except Damaged as damage:
+            if not recognised:
+                raise Error(f"{_name(path)} {damage}") from None
+            yield damage_fault(path, damage)
+
+
+def read_stream(path: str, faults: list[Fault]) -> Iterator[bytes]:
+    """One direction's bytes, raw or as hex. They may be anything, since a peer's very first bytes can be wrong."""
+    with _open(path) as file:
+        chunks = iter(ChunkReader(file))
+        try:
+            start = take(chunks, 8)
+            if start[:4] in pcap.MAGICS or start.startswith(pcapng.MAGIC):
+                raise Error(f"{_name(path)} is a packet capture; give it without --client or --server")
+            if start and hexdump.is_text(start):
+                for item in _read_hex(_name(path), start, chunks):
+                    if not isinstance(item, Dump):
+                        raise Error(f"{_name(path)} is a dump of packets; give it without --client or --server")
+                    yield from item.chunks
+            else:
+                yield start
+                yield from chunks
+        except Damaged as damage:
+            faults.append(damage_fault(path, damage))
+
+
+def damage_fault(path: str, damage: Damaged) -> Fault:
+    return Fault("cut", "the input is cut short", capture.CUT.finding(f"{_name(path)} {damage}"))
+
+
+def _name(path: str) -> str:
+    return "standard input" if path == STDIN else text.printable(path)
+
+
+def _open(path: str) -> AbstractContextManager[BinaryIO]:
+    if path == STDIN:
+        return nullcontext(sys.stdin.buffer)
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        raise Error(f"cannot read {_name(path)}: {error.strerror}") from None
+
+
+def _recognise(name: str, chunks: Iterator[bytes]) -> Iterator[Item]:
+    start = take(chunks, 8)
+    if not start:
+        raise Error(f"{name} is empty")
+    if start[:4] in pcap.MAGICS:
+        return pcap.read(start, chunks)
+    if start.startswith(pcapng.MAGIC):
+        return pcapng.read(start, chunks)
+    if len(start) < 8 or not opens_nnrp(start):
+        if hexdump.is_text(start):
+            return _read_hex(name, start, chunks)
+        start = take(chunks, _SEARCHED_FOR_A_FRAME, start)
+        hunt = Hunt()
+        hunt.add(start, (None, None, 0))
+        if not hunt.search(paused=True):
+            raise Error(f"{name} is not a capture: expected pcap, pcapng, NNRP bytes or a hex dump")
+    return _dump(chain([start], chunks))
+
+
+def _dump(chunks: Iterator[bytes]) -> Iterator[Item]:
+    damage: list[Damaged] = []
+
+    def until_damage() -> Iterator[bytes]:
+        try:
+            yield from chunks
+        except Damaged as error:
+            damage.append(error)
+
+    yield Dump(until_damage())
+    if damage:
+        raise damage[0]
+
+
+def _read_hex(name: str, start: bytes, chunks: Iterator[bytes]) -> Iterator[Item]:
+    data = take(chunks, limits.HEX_TEXT_BYTES + 1, start)
+    if len(data) > limits.HEX_TEXT_BYTES:
+        raise Error(f"{name} is text of more than {text.size(limits.HEX_TEXT_BYTES)}, too much for a hex dump")
+    return hexdump.read(name, data)
+
+
+def _is_empty(path: str) -> bool:
+    return isfile(path) and not getsize(path)
+
+
+def _start_time(path: str) -> int | None:
+    if _is_empty(path):
+        return None
+    for item in read_file(path):
+        if isinstance(item, Dump):
+            return None
+        if isinstance(item, list) and item:
+            return item[0][0]
+    return 0

@@ -1,0 +1,95 @@
+"""Writes packets as pcap or pcapng, with nanosecond times."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, Protocol
+
+from dissectors.carriers.network import ETHERNET, Packet
+from nnrpdump.errors import Error
+from nnrpdump.sources import pcapng
+from nnrpdump.writing.safe_file import safe_file
+
+_SNAP_LENGTH = 262_144
+_COMMENT = 1
+
+
+class PacketWriter(Protocol):
+    def write(self, packet: Packet, comment: str = "") -> None: ...
+
+    def finish(self) -> None: ...
+
+
+@contextmanager
+def packet_file(path: str, inputs: Iterable[str] = ()) -> Iterator[PacketWriter]:
+    """pcap if the name ends in `.pcap`, else pcapng."""
+    with safe_file(path, inputs) as file:
+        writer = PcapWriter(file) if path.lower().endswith(".pcap") else PcapngWriter(file)
+        yield writer
+        writer.finish()
+
+
+class PcapWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.link: int | None = None
+
+    def write(self, packet: Packet, comment: str = "") -> None:
+        time, link, data, wire_length = packet
+        if self.link is None:
+            self._start(link)
+        seconds, nanoseconds = divmod(time or 0, 10**9)
+        if link != self.link or not 0 <= seconds < 1 << 32:
+            raise Error("pcap holds one link type, and times from 1970 to 2106; write a .pcapng file instead")
+        self.file.write(struct.pack("<IIII", seconds, nanoseconds, len(data), wire_length) + data)
+
+    def finish(self) -> None:
+        if self.link is None:
+            self._start(ETHERNET)
+
+    def _start(self, link: int) -> None:
+        self.link = link
+        self.file.write(struct.pack("<IHH8xII", 0xA1B23C4D, 2, 4, _SNAP_LENGTH, link))
+
+
+class PcapngWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.interfaces: dict[int, int] = {}
+        self._block(pcapng.SECTION, struct.pack("<IHHq", pcapng.BYTE_ORDER_MARK, 1, 0, -1))
+
+    def write(self, packet: Packet, comment: str = "") -> None:
+        time, link, data, wire_length = packet
+        index = self._interface(link)
+        if time is None and index == 0 and wire_length == len(data):
+            self._block(pcapng.SIMPLE_PACKET, struct.pack("<I", wire_length) + _padded(data))
+            return
+        if not 0 <= (time or 0) < 1 << 64:
+            raise Error("a packet's time is outside what pcapng holds in nanoseconds, 1970 to 2554")
+        header = struct.pack("<IIIII", index, *divmod(time or 0, 1 << 32), len(data), wire_length)
+        options = _options(_COMMENT, comment.encode()) if comment else b""
+        self._block(pcapng.ENHANCED_PACKET, header + _padded(data) + options)
+
+    def finish(self) -> None:
+        if not self.interfaces:
+            self._interface(ETHERNET)
+
+    def _interface(self, link: int) -> int:
+        if link not in self.interfaces:
+            self.interfaces[link] = len(self.interfaces)
+            nanoseconds = _options(pcapng.TIME_RESOLUTION, bytes([9]))
+            self._block(pcapng.INTERFACE, struct.pack("<H2xI", link, _SNAP_LENGTH) + nanoseconds)
+        return self.interfaces[link]
+
+    def _block(self, kind: int, body: bytes) -> None:
+        length = struct.pack("<I", len(body) + 12)
+        self.file.write(struct.pack("<I", kind) + length + body + length)
+
+
+def _padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % 4)
+
+
+def _options(code: int, value: bytes) -> bytes:
+    """A list of one option."""
+    return struct.pack("<HH", code, len(value)) + _padded(value) + bytes(4)
