@@ -14,7 +14,7 @@ def to_json(record: Record, *, names: bool = True, raw: bool = False) -> dict[st
     if isinstance(record, Event):
         return _event(record, names, raw)
     conn, side, kind = record.conn, record.side, record.type
-    fields = {
+    fields: dict[str, Any] = {
         "number": record.number,
         "time": None if record.time is None else text.epoch(record.time),
         "packet": record.packet,

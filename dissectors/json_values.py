@@ -1,10 +1,20 @@
 """Field values as the JSON records hold them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
 from dissectors.protocol.layout import Field, Layout, Values
+from dissectors.text import printable, suggestion
+
+
+class EncodeError(ValueError):
+    """A record that cannot be turned into bytes."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(printable(f"{field}: {problem}"))
+        self.field, self.problem = field, problem
 
 
 def _converter(field: Field, names: bool) -> Callable[[int], Any] | None:
@@ -32,3 +42,46 @@ def fields_to_json(layout: Layout, names: bool) -> Callable[[Values], dict[str, 
         return fields
 
     return to_json
+
+
+def fields_from_json(layout: Layout, fields: object, path: str) -> dict[str, int]:
+    """The values that the object states. Those that it leaves out are left out."""
+    if not isinstance(fields, dict):
+        raise EncodeError(path, "expected an object")
+    for key in fields.keys() - layout.by_name.keys():
+        raise EncodeError(f"{path}.{key}", f"no such field{suggestion(str(key), layout.by_name)}")
+    return {key: value_from_json(layout.by_name[key], value, f"{path}.{key}") for key, value in fields.items()}
+
+
+def value_from_json(field: Field, value: object, path: str) -> int:
+    """Takes a number, a number in a string, a registry name, or for flags a list of those."""
+    registry, number = field.registry, 0
+    if isinstance(value, list | tuple) and registry and registry.is_bits:
+        for flag in value:
+            number |= _number(field, flag, path)
+    else:
+        number = _number(field, value, path)
+    if number not in field.bounds:
+        raise EncodeError(path, f"does not fit a {field.type}, which holds {field.bounds[0]} to {field.bounds[-1]}")
+    return number
+
+
+def _number(field: Field, value: object, path: str) -> int:
+    if isinstance(value, int) and not isinstance(value, bool):
+        return value
+    if not isinstance(value, str):
+        raise EncodeError(path, "expected a whole number" + (" or a name" if field.registry else ""))
+    by_name = {name.lower(): number for name, number in field.registry.values.items()} if field.registry else {}
+    word = value.strip().lower()
+    try:
+        return by_name[word] if word in by_name else int(word, 0 if word.startswith(("0x", "0b")) else 10)
+    except ValueError:
+        what = f"a name in {field.registry.name}" if field.registry else "a whole number"
+        raise EncodeError(path, f'"{value[:60]}" is not {what}{suggestion(word, by_name)}') from None
+
+
+def bytes_from_json(value: object, path: str) -> bytes:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return bytes.fromhex(value)
+    raise EncodeError(path, "expected a string of hex digits, two a byte")

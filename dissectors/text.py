@@ -1,6 +1,7 @@
 """Words for numbers, times and wire text. Whatever leaves here is safe to print."""
 
 import struct
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from dissectors.protocol.layout import Field, Unit
@@ -15,6 +16,15 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """`; did you mean X?`, or nothing if no choice is close."""
+    from difflib import get_close_matches
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word[:100].lower(), by_lower, 1)
+    return f"; did you mean {by_lower[close[0]]}?" if close else ""
 
 
 def plural(count: int, noun: str) -> str:

@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -55,7 +56,7 @@ def _fail(message: str) -> NoReturn:
 
 def _discard_output() -> None:
     """Python flushes stdout once more at exit, which would fail again, and noisily."""
-    if sys.stdout is sys.__stdout__:
+    with suppress(io.UnsupportedOperation):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -91,7 +91,8 @@ class Flow:
         when = self.last if self.reset_by is not None else now
         self.context.restore(when)
         for half in self.halves:
-            if ending is not Ending.STOPPED and half.acked is not None and half.lacks(half.acked):
+            missed_tail = half.lacks(half.acked) and self.conn.heard[half.side] and ending is not Ending.STOPPED
+            if missed_tail and half.acked is not None:
                 half.skip_to(half.next + half.distance(half.acked), self.context)
             if self.reset_by is None:
                 half.finish(ending)

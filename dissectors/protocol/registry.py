@@ -19,8 +19,7 @@ class Registry:
     mask: int = field(init=False)
 
     def __post_init__(self) -> None:
-        # Reversed, so that a name used twice resolves to its first value.
-        self.values = {name: value for value, name in reversed(list(self.names.items()))}
+        self.values = {name: value for value, name in self.names.items()}
         self.mask = sum(self.names) if self.is_bits else 0
         REGISTRIES[self.name] = self
 
