@@ -6,10 +6,11 @@ from itertools import chain, islice
 from dissectors import text
 from dissectors.analysis import Analysis
 from dissectors.carriers.context import Context
+from dissectors.carriers.detect import Detector
 from dissectors.carriers.framing import Framer
 from dissectors.carriers.keylog import KeyLog
 from dissectors.carriers.network import Network, Packet
-from dissectors.carriers.stream import Ending, Loss
+from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair, Receiver
 from dissectors.carriers.tcp import Tcp
 from dissectors.carriers.udp import Udp
 from dissectors.interleave import interleave
@@ -30,6 +31,7 @@ class Dissector:
         self.analysis = Analysis(show_secrets=show_secrets)
         self._tcp, self._udp = Tcp(self.context), Udp(self.context)
         self.network = Network(self.context, self._tcp, self._udp.datagram)
+        self.saw_bare_bytes = False
 
     def feed(self, packets: list[Packet]) -> None:
         """An empty list says that a live source has gone quiet."""
@@ -73,7 +75,23 @@ class Dissector:
             yield self.analysis.run(batch)
         self._end_dump(conn)
 
+    def conversation(self, turns: Iterable[tuple[int, bytes]]) -> None:
+        """Takes both directions' bytes in the order in which they were sent, as (side, bytes)."""
+        conn = Connection(heard=[True, True])
+        receivers: list[Receiver] = []
+
+        def attach(successors: Pair | None) -> None:
+            receivers[:] = successors or (IGNORE, IGNORE)
+
+        attach(Detector(self.context, conn, attach).sides)
+        for side, chunk in turns:
+            receivers[side].data(chunk)
+        for side in (0, 1):
+            receivers[side].end(Ending.INPUT)
+        self._end_dump(conn)
+
     def _end_dump(self, conn: Connection) -> None:
+        self.saw_bare_bytes = True
         self.context.found_nnrp |= conn.is_nnrp
         self.context.end_connection(conn, "open", None)
 
@@ -83,8 +101,10 @@ def _cut(conn: Connection, side: int, chunks: Iterable[bytes]) -> Iterator[list[
     framer = Framer(context, conn, side)
     for index, chunk in enumerate(filter(None, chunks)):
         if not index:
-            context.claim(conn)
-            if not MAGIC.startswith(chunk[: len(MAGIC)]):
+            aligned = MAGIC.startswith(chunk[: len(MAGIC)])
+            if aligned or not conn.mixed:
+                context.claim(conn)
+            if not aligned:
                 framer.gap(None, Loss.LATE)
         framer.data(chunk)
         yield context.drain()

@@ -9,7 +9,7 @@ from dissectors.carriers.stream import Ending
 from dissectors.dissector import Dissector
 from dissectors.records import Record
 from nnrpdump.sources import files
-from nnrpdump.sources.items import Dump, Fault, Item, Secrets
+from nnrpdump.sources.items import Conversation, Dump, Fault, Item, Secrets
 from nnrpdump.sources.keylog import load_keys
 
 
@@ -66,6 +66,8 @@ class Capture:
                 dissector.context.keys.add(item.key_log)
             elif isinstance(item, Dump):
                 yield from dissector.dump(item.chunks)
+            elif isinstance(item, Conversation):
+                dissector.conversation(item.turns)
             else:
                 dissector.context.event(item.kind, None, None, item.text, item.finding)
             if records := dissector.records():
@@ -81,7 +83,7 @@ class Capture:
     def explain_no_frames(self) -> str:
         """What the capture held instead."""
         context, packets = self.dissector.context, self.dissector.network.count
-        if not self.source.paths or (context.found_nnrp and not packets):
+        if self.dissector.saw_bare_bytes:
             return "no whole NNRP frame in these bytes"
         if not packets:
             return "no NNRP frames: the capture holds no packets"

@@ -14,7 +14,7 @@ from dissectors.rules import capture
 from nnrpdump.errors import Error
 from nnrpdump.sources import hexdump, pcap, pcapng
 from nnrpdump.sources.chunks import ChunkReader, take
-from nnrpdump.sources.items import Damaged, Dump, Fault, Item
+from nnrpdump.sources.items import Conversation, Damaged, Dump, Fault, Item
 
 STDIN = "-"
 Progress = Callable[[int], None]  # told how many more bytes have been read from disk
@@ -61,7 +61,7 @@ def read_stream(path: str, faults: list[Fault]) -> Iterator[bytes]:
             if start and hexdump.is_text(start):
                 for item in _read_hex(_name(path), start, chunks):
                     if not isinstance(item, Dump):
-                        raise Error(f"{_name(path)} is a dump of packets; give it without --client or --server")
+                        raise Error(f"{_name(path)} holds packets or both directions; give it without --client or --server")
                     yield from item.chunks
             else:
                 yield start
@@ -135,7 +135,7 @@ def _start_time(path: str) -> int | None:
     if _is_empty(path):
         return None
     for item in read_file(path):
-        if isinstance(item, Dump):
+        if isinstance(item, Dump | Conversation):
             return None
         if isinstance(item, list) and item:
             return item[0][0]

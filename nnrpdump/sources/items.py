@@ -26,8 +26,14 @@ class Dump(NamedTuple):
     chunks: Iterable[bytes]
 
 
+class Conversation(NamedTuple):
+    """Both directions' bytes in the order sent, as (side, bytes), with no packets around them."""
+
+    turns: list[tuple[int, bytes]]
+
+
 # An empty list of packets says that a live source has gone quiet.
-Item = list[Packet] | Secrets | Fault | Dump
+Item = list[Packet] | Secrets | Fault | Dump | Conversation
 
 
 class Damaged(Exception):

@@ -1,0 +1,1 @@
+"""Benchmarks. docs/performance.md gives the commands and the current figures."""
