@@ -19,3 +19,13 @@ HEX_TEXT_BYTES = 64 * MIB
 # A compressed file may expand this many times, once it has expanded past the allowance.
 INFLATION_RATIO = 10_000
 INFLATION_ALLOWANCE = 256 * MIB
+
+# What the rules across frames remember, over all connections. Past a limit the oldest are forgotten.
+TRACKED_SESSIONS = 20_000
+TRACKED_OPERATIONS = 16_384  # running at once; also the bound on deadlines that wait for their submit
+TRACKED_OBJECTS = 16_384  # declared and not yet released
+# These are only a memory of what is over or may be asked for, so forgetting the oldest needs no finding.
+ENDED_OPERATIONS = 65_536  # 48 bytes each
+RELEASED_OBJECTS = 4096
+PENDING_REQUESTS = 256  # of one kind on one connection or session: opens, probes, offers, cache keys, tool calls
+RECENT_FRAMES = 512  # kept by `check`, to show the frames that a finding depends on
