@@ -1,0 +1,119 @@
+"""What --set and --drop do to a frame, for `edit` and `proxy`. No rule stands in the way: bad frames are the point."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dissectors.encoding import encode_body
+from dissectors.json_values import EncodeError, bytes_from_json, value_from_json
+from dissectors.protocol.catalogue import HEADER, HEADER_SIZE, TYPES
+from dissectors.protocol.layout import Field, Layout
+from dissectors.records import Frame
+from dissectors.text import printable, suggestion
+from nnrpdump.errors import Error
+
+_ALIASES = {"type": "header.msg_type", "op": "meta.operation_id"}
+_BODY_NAMES = ("body", "body.text", "body.hex")
+# Keys of a JSON record. They win over bare field names, as in filters.
+_NOT_IN_THE_BYTES = ("number", "time", "packet", "conn", "sender", "src", "dst", "transport", "length")
+
+
+class _Assignment(NamedTuple):
+    text: str
+    header: dict[Field, int]
+    meta: dict[Field, int]  # every layout's field of that name that can take the value
+
+
+class Editor:
+    """Raises `Error` for an assignment that no frame could take, so that typos are caught before any input is read."""
+
+    def __init__(self, assignments: Sequence[str] = (), drop: bool = False) -> None:
+        if drop and assignments:
+            raise Error("give either --set or --drop: a dropped frame has nothing to set")
+        self.drop = drop
+        self.unfit: Counter[str] = Counter()  # by assignment, the frames that had no field to take it
+        self._assignments: list[_Assignment] = []
+        self._body: bytes | None = None
+        for text in assignments:
+            name, equals, value = text.partition("=")
+            name = name.strip().lower().removeprefix("nnrp.")
+            try:
+                if not (equals and name):
+                    raise Error(f"--set {printable(text)}: expected FIELD=VALUE, such as reason_code=superseded")
+                if name in _BODY_NAMES:
+                    self._body = bytes_from_json(value, name) if name == "body.hex" else os.fsencode(value)
+                else:
+                    self._assignments.append(_parse(text, _ALIASES.get(name, name), value))
+            except EncodeError as error:
+                raise Error(f"--set {error}") from None
+
+    def apply(self, frame: Frame) -> bytes | None:
+        """The frame's new bytes, secrets included; None if it is dropped."""
+        if self.drop:
+            return None
+        wire, layout = frame.wire, frame.layout
+        header: dict[str, int] = {}
+        meta: dict[str, int] = {}
+        for assignment in self._assignments:
+            self._resolve(assignment, frame, header, meta)
+        rest = wire[HEADER_SIZE + layout.size :]
+        if self._body is not None:
+            rest = wire[HEADER_SIZE + layout.size : HEADER_SIZE + frame.meta_len] + self._body
+            header = {"body_len": len(self._body)} | header
+            _, implied = encode_body({"hex": self._body.hex()}, frame.type, meta)
+            meta = dict.fromkeys(frame.type.blocks or (), 0) | implied | meta
+        return _changed(HEADER, wire, 0, header) + _changed(layout, wire, HEADER_SIZE, meta) + rest
+
+    def _resolve(self, assignment: _Assignment, frame: Frame, header: dict[str, int], meta: dict[str, int]) -> None:
+        """A bare name means the metadata's field if there is one, else the header's; an id means both."""
+        declared = frame.type.older.get(frame.meta_len, frame.type.layout).fields[: len(frame.meta)]
+        own = next((field for field in declared if field in assignment.meta), None)
+        if own:
+            meta[own.name] = assignment.meta[own]
+        for field, value in assignment.header.items():
+            if own is None or (own.names and own.names is field.names):
+                header[field.name] = value
+        if not (own or assignment.header):
+            self.unfit[assignment.text] += 1
+
+
+def _changed(layout: Layout, data: bytes, offset: int, changes: dict[str, int]) -> bytes:
+    return layout.encode(map(changes.get, layout.by_name, layout.unpack_from(data, offset)))
+
+
+def _meta_fields() -> Iterator[Field]:
+    for kind in TYPES.values():
+        for layout in (kind.layout, *kind.older.values()):
+            yield from layout.fields
+
+
+def _parse(text: str, name: str, value: str) -> _Assignment:
+    if name in _NOT_IN_THE_BYTES:
+        other = "; did you mean meta.length or header.body_len?" if name == "length" else ""
+        raise EncodeError(name, f"not a field of the frame's bytes, so it cannot be set{other}")
+    homes = {"header": HEADER.fields, "meta": tuple(_meta_fields())}
+    named = {home: [field for field in homes[home] if name in (field.name, f"{home}.{field.name}")] for home in homes}
+    if not any(named.values()):
+        paths = {f"{home}.{field.name}" for home in homes for field in homes[home]}
+        choices = paths if "." in name else {path.partition(".")[2] for path in paths}
+        raise EncodeError(name, f"no such field{suggestion(name, [*choices, *_ALIASES, *_BODY_NAMES])}")
+    values: dict[str, dict[Field, int]] = {home: {} for home in homes}
+    errors = []
+    for home, fields in named.items():
+        for field in fields:
+            try:
+                values[home][field] = value_from_json(field, _words(field, value), name)
+            except EncodeError as error:
+                errors.append(error)
+    if not any(values.values()):
+        raise max(errors, key=lambda error: error.problem.endswith("?"))
+    return _Assignment(text, values["header"], values["meta"])
+
+
+def _words(field: Field, value: str) -> str | list[str]:
+    """Flags may be joined by `|`, `,` or `+`, and stand in brackets."""
+    if field.registry and field.registry.is_bits:
+        return re.findall(r"""[^\s|,+\[\]{}"']+""", value)
+    return value.strip().strip("\"'")
