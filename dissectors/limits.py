@@ -29,3 +29,12 @@ ENDED_OPERATIONS = 65_536  # 48 bytes each
 RELEASED_OBJECTS = 4096
 PENDING_REQUESTS = 256  # of one kind on one connection or session: opens, probes, offers, cache keys, tool calls
 RECENT_FRAMES = 512  # kept by `check`, to show the frames that a finding depends on
+
+HTTP_HEAD_BYTES = 64 * 1024  # the request or status line and the headers before a WebSocket upgrade
+CARRIER_DEPTH = 6  # CONNECT tunnels and TLS inside each other
+
+BODY_PARTS = 65_536  # entries, objects, descriptors or sections in one list of a body; the rest is shown as bytes
+BODY_JSON_DEPTH = 64  # JSON in a body that nests deeper is shown as text
+BODY_JSON_VALUES = 1_000_000  # and so is JSON with more values
+BODY_TEXT_SHOWN = 256 * 1024  # of one text or JSON leaf, in a tree
+BODY_PREVIEW_BYTES = 64 * 1024  # how far into a body a frame's line looks
