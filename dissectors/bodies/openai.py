@@ -1,0 +1,100 @@
+"""The openai-compatible/1 profile. It has no profile id, so it is recognised by its request."""
+
+import re
+from typing import Any
+
+from dissectors import limits
+from dissectors.bodies import content, regions
+from dissectors.bodies.json_text import parse_object
+from dissectors.bodies.runs import leading
+from dissectors.records import Frame
+
+PROFILE = "openai-compatible/1"
+REQUEST_KEYS = ("schema_version", "operation", "body")
+OPERATIONS = ("chat.completions.create", "responses.create", "models.list", "embeddings.create")
+TEXT_DELTA = "response.output_text.delta"
+_TOOL_CALL = ("index", "item_id", "call_id")
+# Each type of event, and the keys that it needs besides `type`.
+EVENT_KEYS: dict[str, tuple[str, ...]] = {
+    TEXT_DELTA: ("index", "delta"),
+    "response.tool_call.started": (*_TOOL_CALL, "name"),
+    "response.tool_call.delta": (*_TOOL_CALL, "arguments_delta"),
+    "response.tool_call.completed": (*_TOOL_CALL, "name", "arguments"),
+    "response.tool_call.error": (*_TOOL_CALL, "error"),
+    "response.usage": ("usage",),
+    "response.completed": ("body",),
+    "response.error": ("error",),
+    "response.cancelled": ("reason",),
+}
+TERMINAL_EVENTS = frozenset({"response.completed", "response.error", "response.cancelled"})
+
+_CLAIM = re.compile(rb'"schema_version"\s*:\s*"openai-compatible\\?/')
+_TELLING_KEYS = ("delta", "arguments_delta", "name", "reason")
+
+
+def claims_profile(data: bytes) -> bool:
+    """Whether these bytes are meant as a request, sound or not."""
+    if not data.lstrip().startswith(b"{"):
+        return False
+    request = parse_object(data)
+    return bool(_CLAIM.search(data)) if request is None else _is_request(request)
+
+
+def _is_request(value: dict[str, Any]) -> bool:
+    if "schema_version" not in value:
+        return value.get("operation") in OPERATIONS and "body" in value
+    return isinstance(version := value["schema_version"], str) and version.startswith("openai-compatible/")
+
+
+def is_request(frame: Frame) -> bool:
+    """Whether this is a FRAME_SUBMIT that starts an openai-compatible operation."""
+    if frame.type.name != "FRAME_SUBMIT" or frame.layout is not frame.type.layout:
+        return False
+    return bool(frame.meta.payload_kind_bitmap & regions.STRUCTURED_EVENT) and claims_profile(regions.content_of(frame))
+
+
+def parse_event(data: bytes) -> dict[str, Any] | None:
+    """The event, if the bytes are exactly one JSON object whose `type` is a string. That type may be unknown."""
+    event = parse_object(data)
+    return event if event and isinstance(event.get("type"), str) else None
+
+
+def streamed_text(frame: Frame) -> bytes:
+    """What this frame adds to the output: an event's text delta, or else the content."""
+    data = regions.content_of(frame) if frame.type.body == "regions" else frame.body
+    event = parse_event(data) if data.startswith(b"{") else None
+    if event is None or event["type"] not in EVENT_KEYS:
+        return data
+    delta = event.get("delta") if event["type"] == TEXT_DELTA else None
+    return delta.encode() if isinstance(delta, str) else b""
+
+
+def preview(frame: Frame, start: int, end: int, limit: int) -> str:
+    """A request's or an event's gist, and for anything else the usual preview."""
+    if end - start <= limits.BODY_PREVIEW_BYTES:
+        data = leading(frame, end)[start:end]
+        if data.startswith(b"{") and (value := parse_object(data)):
+            if isinstance(kind := value.get("type"), str) and kind in EVENT_KEYS:
+                return kind + _event_gist(value, limit)
+            if _is_request(value) and value.get("operation") in OPERATIONS:
+                return f"{value['operation']}{_request_gist(value.get('body'), limit)}"
+    return content.preview(frame, start, end, limit)
+
+
+def _member(value: Any, key: str) -> Any:
+    return value.get(key) if isinstance(value, dict) else None
+
+
+def _event_gist(event: dict[str, Any], limit: int) -> str:
+    for words in (*map(event.get, _TELLING_KEYS), _member(event.get("error"), "message")):
+        if isinstance(words, str):
+            return f" {content.quote(words, limit)}"
+    tokens = _member(event.get("usage") or _member(event.get("body"), "usage"), "total_tokens")
+    return f" tokens={tokens}"[:limit] if isinstance(tokens, int) else ""
+
+
+def _request_gist(body: Any, limit: int) -> str:
+    model, messages = _member(body, "model"), _member(body, "messages")
+    prompt = _member(messages[-1], "content") if messages and isinstance(messages, list) else _member(body, "input")
+    gist = f" model={content.spell(model[:limit])}" if isinstance(model, str) else ""
+    return f"{gist} {content.quote(prompt, limit)}" if isinstance(prompt, str) else gist
