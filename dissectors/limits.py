@@ -38,3 +38,6 @@ BODY_JSON_DEPTH = 64  # JSON in a body that nests deeper is shown as text
 BODY_JSON_VALUES = 1_000_000  # and so is JSON with more values
 BODY_TEXT_SHOWN = 256 * 1024  # of one text or JSON leaf, in a tree
 BODY_PREVIEW_BYTES = 64 * 1024  # how far into a body a frame's line looks
+
+FILTER_CHARACTERS = 16_384  # one display filter
+FILTER_DEPTH = 64  # operators nested in a display filter; a run of `and` or of `or` counts once
