@@ -42,3 +42,6 @@ BODY_PREVIEW_BYTES = 64 * 1024  # how far into a body a frame's line looks
 FILTER_CHARACTERS = 16_384  # one display filter
 FILTER_DEPTH = 64  # operators nested in a display filter; a run of `and` or of `or` counts once
 FILTER_COMBINATIONS = 64  # of values, in arithmetic on names that both the header and the metadata have
+
+# One JSON record for `encode`, in characters: room for the largest frame as hex, twice over for -x.
+RECORD_CHARS = 5 * FRAME_BYTES
