@@ -15,6 +15,11 @@ _COMMENT = 1
 
 
 class PacketWriter(Protocol):
+    file: BinaryIO
+
+    def declare(self, link: int) -> object:
+        """Writes whatever must come before the first packet of this link type."""
+
     def write(self, packet: Packet, comment: str = "") -> None: ...
 
     def finish(self) -> None: ...
@@ -24,9 +29,13 @@ class PacketWriter(Protocol):
 def packet_file(path: str, inputs: Iterable[str] = ()) -> Iterator[PacketWriter]:
     """pcap if the name ends in `.pcap`, else pcapng."""
     with safe_file(path, inputs) as file:
-        writer = PcapWriter(file) if path.lower().endswith(".pcap") else PcapngWriter(file)
+        writer = packet_writer(path, file)
         yield writer
         writer.finish()
+
+
+def packet_writer(path: str, file: BinaryIO) -> PacketWriter:
+    return PcapWriter(file) if path.lower().endswith(".pcap") else PcapngWriter(file)
 
 
 class PcapWriter:
@@ -36,20 +45,19 @@ class PcapWriter:
 
     def write(self, packet: Packet, comment: str = "") -> None:
         time, link, data, wire_length = packet
-        if self.link is None:
-            self._start(link)
+        self.declare(link)
         seconds, nanoseconds = divmod(time or 0, 10**9)
         if link != self.link or not 0 <= seconds < 1 << 32:
             raise Error("pcap holds one link type, and times from 1970 to 2106; write a .pcapng file instead")
         self.file.write(struct.pack("<IIII", seconds, nanoseconds, len(data), wire_length) + data)
 
     def finish(self) -> None:
-        if self.link is None:
-            self._start(ETHERNET)
+        self.declare(ETHERNET)
 
-    def _start(self, link: int) -> None:
-        self.link = link
-        self.file.write(struct.pack("<IHH8xII", 0xA1B23C4D, 2, 4, _SNAP_LENGTH, link))
+    def declare(self, link: int) -> None:
+        if self.link is None:
+            self.link = link
+            self.file.write(struct.pack("<IHH8xII", 0xA1B23C4D, 2, 4, _SNAP_LENGTH, link))
 
 
 class PcapngWriter:
@@ -60,7 +68,7 @@ class PcapngWriter:
 
     def write(self, packet: Packet, comment: str = "") -> None:
         time, link, data, wire_length = packet
-        index = self._interface(link)
+        index = self.declare(link)
         if time is None and index == 0 and wire_length == len(data):
             self._block(pcapng.SIMPLE_PACKET, struct.pack("<I", wire_length) + _padded(data))
             return
@@ -72,9 +80,9 @@ class PcapngWriter:
 
     def finish(self) -> None:
         if not self.interfaces:
-            self._interface(ETHERNET)
+            self.declare(ETHERNET)
 
-    def _interface(self, link: int) -> int:
+    def declare(self, link: int) -> int:
         if link not in self.interfaces:
             self.interfaces[link] = len(self.interfaces)
             nanoseconds = _options(pcapng.TIME_RESOLUTION, bytes([9]))

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import BinaryIO
 
 from dissectors.text import printable
@@ -25,7 +25,7 @@ def safe_file(path: str, inputs: Iterable[str] = ()) -> Iterator[BinaryIO]:
         raise Error(f"{printable(path)} is also an input; write to another file")
     target, temporary = os.path.realpath(path), None
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
+        if is_stream(path):
             handle = os.open(path, os.O_WRONLY)
         else:
             handle, temporary = tempfile.mkstemp(".part", f".{os.path.basename(target)}.", os.path.dirname(target))
@@ -40,6 +40,26 @@ def safe_file(path: str, inputs: Iterable[str] = ()) -> Iterator[BinaryIO]:
         if temporary:
             with suppress(FileNotFoundError):
                 os.unlink(temporary)
+
+
+@contextmanager
+def whole_file(path: str, inputs: Iterable[str] = (), *, text: bool = False) -> Iterator[BinaryIO]:
+    """As `safe_file`, but it can be sought in, and a pipe too gets everything or nothing."""
+    import shutil
+    import tempfile
+
+    with nullcontext(sys.stdout.buffer) if text and path == "-" else safe_file(path, inputs) as file:
+        if not is_stream(path):
+            yield file
+            return
+        with tempfile.TemporaryFile() as spool:
+            yield spool
+            spool.seek(0)
+            shutil.copyfileobj(spool, file)
+
+
+def is_stream(path: str) -> bool:
+    return path == "-" or (os.path.exists(path) and not os.path.isfile(path))
 
 
 def _is_same_file(path: str, other: str) -> bool:

@@ -1,125 +1,148 @@
-"""Makes up the TCP packets that carry frames into a capture file, whatever carried them at first."""
+"""Makes up the TCP packets that carry frames into a capture file, whatever carried them at first.
 
-import struct
-from dataclasses import replace
-from ipaddress import ip_address
+Read back, the file tells the same story: the same frames, losses, stray bytes and ends.
+"""
+
+from dataclasses import dataclass, field, replace
 
 from dissectors.carriers import provenance
-from dissectors.carriers.network import ETHERNET
-from dissectors.carriers.tcp_half import ACK, FIN, RST, SEQ_MASK, SYN
+from dissectors.findings import NOTE
+from dissectors.limits import FRAME_BYTES
 from dissectors.protocol.message import CLIENT
 from dissectors.records import Connection, Event, Frame, Record
 from nnrpdump.writing.containers import PacketWriter
+from nnrpdump.writing.wire import Endpoint, Wire, parse_endpoint
 
-_PUSH = 0x08
-_WINDOW_SCALE = bytes([1, 3, 3, 14])
 _LOOPBACK = bytes([127, 0, 0, 1])
-_Endpoint = tuple[bytes, int]
+
+
+@dataclass(slots=True)
+class _StandIn:
+    wire: Wire
+    time: int | None
+    comment: str
+    option: bytes
+    position: int | None  # of the SYN, in a file that can be rewritten
+    unfinished: dict[int, str] = field(default_factory=dict)  # by side, the kind of event that stopped it in a frame
 
 
 class Synthesizer:
-    def __init__(self, writer: PacketWriter, *, excerpt: bool = False, segment_size: int = 32768) -> None:
-        self.writer, self.excerpt, self.segment_size = writer, excerpt, segment_size
-        self._wires: dict[Connection, Wire] = {}
-        self._opened = 0
+    """`rewrite` says that the writer's file can be sought in, and that nobody reads it before `finish`."""
 
-    def wire(self, conn: Connection, time: int | None) -> "Wire":
+    def __init__(
+        self, writer: PacketWriter, *, excerpt: bool = False, rewrite: bool = False, segment_size: int = 32768
+    ) -> None:
+        self.writer, self.excerpt, self.rewrite, self.segment_size = writer, excerpt, rewrite, segment_size
+        self._stand_ins: dict[Connection, _StandIn] = {}
+        self._opened = 0
+        self._marked_incomplete = False
+
+    def wire(self, conn: Connection, time: int | None) -> Wire:
         """The connection's stand-in, opened at `time` if it is new."""
-        if conn not in self._wires:
-            described = replace(conn, excerpt=conn.excerpt or self.excerpt)
-            self._wires[conn] = Wire(self.writer, described, self._opened, self.segment_size, time)
-            self._opened += 1
-        return self._wires[conn]
+        if conn not in self._stand_ins:
+            # The first packet is what relative times count from.
+            if not self._opened and time is not None and conn.origin is not None:
+                time = min(time, conn.origin)
+            self._open(conn, time)
+        return self._stand_ins[conn].wire
 
     def forget(self, conn: Connection) -> None:
-        self._wires.pop(conn, None)
+        """Nothing more is written for it. Its SYN is brought up to date with what has been learnt since."""
+        stand_in, file = self._stand_ins.pop(conn, None), self.writer.file
+        if stand_in is None or stand_in.position is None:
+            return
+        if (option := self._option(conn, stand_in.wire.opener)) != stand_in.option:
+            end = file.tell()
+            file.seek(stand_in.position)
+            self.writer.write(stand_in.wire.syn(option, stand_in.time), stand_in.comment)
+            file.seek(end)
+
+    def finish(self) -> None:
+        for conn in list(self._stand_ins):
+            self.forget(conn)
 
     def write(self, record: Record) -> None:
         """Frames are written whole, secrets included. Events come out as the faults and ends that they tell of."""
         if isinstance(record, Frame):
             self.wire(record.conn, record.time).send(record.side, record.wire, record.time)
-        elif record.conn:
-            self._write_event(record, record.conn)
+        elif record.conn and record.kind == "end":
+            self._end(record, record.conn)
+        elif record.conn and record.side is not None and is_in_the_stream(record):
+            self._fault(record, record.conn, record.side)
+        elif any(finding.severity != NOTE for finding in record.findings):
+            if record.conn in self._stand_ins and record.kind != "carrier":
+                self._lose_the_rest(record, self._stand_ins[record.conn].wire)
+            self.mark_incomplete(record.time)
 
-    def _write_event(self, event: Event, conn: Connection) -> None:
-        if event.kind == "end":
-            if (wire := self._wires.pop(conn, None)) and event.side is not None:
-                if event.outcome == "reset":
-                    wire.reset(event.side, event.time)
-                else:
-                    wire.close(event.side, event.time)
-                    wire.close(1 - event.side, event.time)
-        elif event.side is not None and event.data:
-            self.wire(conn, event.time).send(event.side, event.data, event.time)
-        elif event.side is not None and event.kind in ("gap", "cut"):
-            self.wire(conn, event.time).skip(event.side, max(event.size or 0, 2), event.time)
+    def mark_incomplete(self, time: int | None) -> None:
+        """An empty excerpt stands for all that TCP cannot express, so that `check` cannot pass the file."""
+        if not self._marked_incomplete:
+            self._marked_incomplete = True
+            conn = Connection(start_seen=True, heard=[True, True], excerpt=True)
+            self._open(conn, time, "nnrpdump: stands for a part of the original that could not be carried over")
 
+    def _open(self, conn: Connection, time: int | None, comment: str = "") -> None:
+        writer, opener = self.writer, int(conn.roles[1] == CLIENT)
+        wire = Wire(writer, _endpoints(conn, opener, self._opened), opener, self._opened, self.segment_size)
+        comment = comment or f"nnrpdump: stands for a {conn.transport or 'raw'} connection"
+        option = self._option(conn, opener)
+        syn = wire.syn(option, time)
+        writer.declare(syn[1])
+        position = writer.file.tell() if self.rewrite else None
+        writer.write(syn, comment)
+        wire.accept(time)
+        self._stand_ins[conn] = _StandIn(wire, time, comment, option, position)
+        self._opened += 1
 
-class Wire:
-    """One made-up TCP connection."""
+    def _option(self, conn: Connection, opener: int) -> bytes:
+        proven = conn.roles_proven and conn.roles[opener] == CLIENT
+        return provenance.option(replace(conn, excerpt=conn.excerpt or self.excerpt, roles_proven=proven), opener)
 
-    def __init__(self, writer: PacketWriter, conn: Connection, index: int, segment_size: int, time: int | None) -> None:
-        self.writer, self.segment_size = writer, segment_size
-        client = int(conn.roles[1] == CLIENT)
-        self.endpoints = _endpoints(conn, client, index)
-        # Each connection starts elsewhere, so that one which reuses another's ports is told apart from it.
-        self.seq = [(index * 0x9E3779B1 + side * 0x40000000) & SEQ_MASK for side in (0, 1)]
-        comment = f"nnrpdump: stands for a {conn.transport or 'raw'} connection"
-        self._segment(client, SYN, time, options=provenance.option(conn, client) + _WINDOW_SCALE, comment=comment)
-        self._segment(1 - client, SYN | ACK, time, options=_WINDOW_SCALE)
-        self._segment(client, ACK, time)
-
-    def send(self, side: int, data: bytes, time: int | None) -> None:
-        for start in range(0, len(data), self.segment_size):
-            self._segment(side, ACK | _PUSH, time, data[start : start + self.segment_size])
-
-    def skip(self, side: int, size: int, time: int | None) -> None:
-        """Leaves a hole, which the peer acknowledges."""
-        self.seq[side] = (self.seq[side] + size) & SEQ_MASK
-        self._segment(1 - side, ACK, time)
-
-    def close(self, side: int, time: int | None) -> None:
-        self._segment(side, FIN | ACK, time)
-
-    def reset(self, side: int, time: int | None) -> None:
-        self._segment(side, RST | ACK, time)
-
-    def _segment(
-        self, side: int, flags: int, time: int | None, data: bytes = b"", options: bytes = b"", comment: str = ""
-    ) -> None:
-        (source, source_port), (target, target_port) = self.endpoints[side], self.endpoints[1 - side]
-        ack, words = self.seq[1 - side] if flags & ACK else 0, 5 + len(options) // 4
-        tcp = struct.pack(">HHIIBBH", source_port, target_port, self.seq[side], ack, words << 4, flags, 0xFFFF)
-        tail = bytes(2) + options + data
-        length = len(tcp) + 2 + len(tail)
-        tcp += _checksum(source + target + struct.pack(">HH", 6, length) + tcp + tail) + tail
-        if len(source) == 4:
-            ip = struct.pack(">BxH2xHBB", 0x45, 20 + length, 0x4000, 64, 6)
-            ip = b"\x08\x00" + ip + _checksum(ip + source + target)
+    def _fault(self, event: Event, conn: Connection, side: int) -> None:
+        wire, time = self.wire(conn, event.time), event.time
+        if event.kind == "stray":
+            # Only the first of very many are kept.
+            wire.send(side, event.data.ljust(event.size or 0, b"\0"), time)
+        elif event.data:
+            wire.send(side, event.data, time)
+            self._stand_ins[conn].unfinished[side] = event.kind
         else:
-            ip = b"\x86\xdd" + struct.pack(">IHBB", 6 << 28, length, 6, 64)
-        packet = bytes(12) + ip + source + target + tcp
-        self.writer.write((time, ETHERNET, packet, len(packet)), comment)
-        self.seq[side] = (self.seq[side] + len(data) + bool(flags & (SYN | FIN))) & SEQ_MASK
+            arrived = event.partial.wire if event.partial else b""
+            wire.send(side, arrived, time)
+            # What came after the loss, up to the end of its frame, was not kept.
+            size = max(event.size or 1, event.partial.length - len(arrived) if event.partial else 0)
+            (wire.cut if event.kind == "cut" and size <= FRAME_BYTES else wire.skip)(side, size, time)
+
+    def _lose_the_rest(self, event: Event, wire: Wire) -> None:
+        """What was not read must not look as if it had not been sent."""
+        for side in (0, 1) if event.side is None else (event.side,):
+            wire.skip(side, 0, event.time)
+
+    def _end(self, event: Event, conn: Connection) -> None:
+        if conn not in self._stand_ins and not event.findings:
+            return
+        wire, side, time = self.wire(conn, event.time), event.side, event.time
+        if side is None:
+            wire.acknowledge(wire.opener, time)
+        else:
+            (wire.reset if event.outcome == "reset" else wire.close)(side, time)
+            # A FIN inside a frame is its sender's fault, so a side that the capture cut short gets none.
+            peer_stop = self._stand_ins[conn].unfinished.get(1 - side)
+            if peer_stop == "truncated" or (peer_stop is None and event.outcome != "reset"):
+                wire.close(1 - side, time)
+        self.forget(conn)
 
 
-def _checksum(data: bytes) -> bytes:
-    """The Internet checksum: summing 16-bit words with carry is taking the remainder by 0xffff."""
-    return (-int.from_bytes(data + bytes(len(data) % 2)) % 0xFFFF).to_bytes(2)
+def is_in_the_stream(event: Event) -> bool:
+    """Whether it tells of bytes, or their absence, at a place in one direction of an NNRP connection."""
+    placed = event.conn is not None and event.conn.is_nnrp and event.side is not None
+    return placed and event.kind in ("gap", "cut", "stray", "truncated")
 
 
-def _endpoints(conn: Connection, client: int, index: int) -> list[_Endpoint]:
-    known = [parsed for endpoint in conn.endpoints if (parsed := _parse(endpoint))]
+def _endpoints(conn: Connection, client: int, index: int) -> list[Endpoint]:
+    known = [parsed for endpoint in conn.endpoints if (parsed := parse_endpoint(endpoint))]
     if len(known) == 2 and len(known[0][0]) == len(known[1][0]) and known[0] != known[1]:
         return known
     host, port = divmod(index, 16384)
     made_up = [((int.from_bytes(_LOOPBACK) + host).to_bytes(4), 49152 + port), (_LOOPBACK, 4433)]
     return made_up[::-1] if client else made_up
-
-
-def _parse(endpoint: str | None) -> _Endpoint | None:
-    host, _, port = (endpoint or "").rpartition(":")
-    try:
-        return (ip_address(host.strip("[]")).packed, int(port)) if 0 <= int(port) <= 0xFFFF else None
-    except ValueError:
-        return None

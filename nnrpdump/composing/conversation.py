@@ -1,0 +1,205 @@
+"""Gives encoded frames their connection, side and time: those that the record states, or else likely ones."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, cast, get_args
+
+from dissectors.encoding import encode_record, stated_sender
+from dissectors.json_values import EncodeError
+from dissectors.protocol.message import CLIENT, SERVER, Role
+from dissectors.records import Connection, Event, Frame, Outcome, Record, Transport, decode_frame
+from dissectors.rules import capture
+from dissectors.text import suggestion
+from nnrpdump.writing.wire import parse_endpoint
+
+JsonRecord = Mapping[str, Any]
+_Key = tuple[int | None, frozenset[str]]
+_STEP_NS = 1_000_000
+_SECONDS = re.compile(r"[0-9]{1,11}(\.[0-9]{1,30})?")
+_LAST_TIME = (1 << 64) - 1
+_OPENERS = ("CLIENT_HELLO", "TRANSPORT_PROBE")
+# Either side may send these, but it is nearly always the server.
+_FROM_THE_SERVER = frozenset(
+    ("PROGRESS", "PARTIAL_RESULT", "RESULT_DROP_REASON", "BACKPRESSURE", "CREDIT_UPDATE", "FLOW_UPDATE", "ERROR",
+     "ERROR_RECOVERABLE", "RETRY_AFTER", "DEGRADE_PROFILE", "CACHE_MISS", "CACHE_ACK", "SESSION_CLOSE_ACK",
+     "TRANSPORT_PROBE_ACK", "PONG")
+)  # fmt: skip
+_ANSWERS = {
+    "PONG": "PING",
+    "SESSION_CLOSE_ACK": "SESSION_CLOSE",
+    "TRANSPORT_PROBE_ACK": "TRANSPORT_PROBE",
+    "CACHE_ACK": "CACHE_PUT",
+    "CAPABILITY_NEGOTIATION": "CAPABILITY_NEGOTIATION",
+}
+_SOURCE_ROLES: dict[str, Role] = {"client": CLIENT, "server": SERVER, "runtime": SERVER}
+
+
+class Conversation:
+    """Events give no bytes. They only tell how a connection ended, and that frames are missing from it."""
+
+    def __init__(self, *, force: bool) -> None:
+        self.force = force
+        self.frames = 0
+        self._connections: dict[_Key, Connection] = {}
+        self._by_number: dict[int | None, Connection] = {}
+        self._latest: Connection | None = None
+        self._asked_by: dict[str, int] = {}
+        self._time = -_STEP_NS
+        self._step = _STEP_NS
+        # Held until the next frame, so that one which is appended to a finished connection still joins it.
+        self._ends: dict[Connection, Event] = {}
+        self._lost: set[_Key] = set()  # connections that lost bytes before their first frame
+
+    def add(self, record: JsonRecord) -> Iterator[Record]:
+        if "event" in record and "type" not in record:
+            with suppress(EncodeError):
+                yield from self._event(record)
+            return
+        data = encode_record(record, force=self.force)
+        conn = self._connection(record)
+        frame = decode_frame(data, conn, 0, (self._frame_time(record), None, 0))
+        frame.side = self._side(record, frame)
+        if not any(conn.heard):
+            conn.start_seen = frame.type.name in _OPENERS
+        conn.heard[frame.side] = True
+        conn.ordered &= frame.time is not None or conn.transport is not None
+        self._latest, self._asked_by[frame.type.name] = conn, frame.side
+        self.frames += 1
+        yield from self.finish(but=conn)
+        if (end := self._ends.get(conn)) and frame.time is not None:
+            end.time = max(end.time or 0, frame.time)
+        yield frame
+
+    def finish(self, but: Connection | None = None) -> Iterator[Record]:
+        for conn in [conn for conn in self._ends if conn is not but]:
+            del self._connections[conn.number, frozenset(filter(None, conn.endpoints))]
+            if self._by_number.get(conn.number) is conn:
+                del self._by_number[conn.number]
+            yield self._ends.pop(conn)
+
+    def _event(self, record: JsonRecord) -> Iterator[Record]:
+        key, time = _key(record), _time(record.get("time"))
+        conn, kind = self._connections.get(key), record["event"]
+        if kind == "end" and conn and record.get("outcome") in get_args(Outcome):
+            hung_up = record["outcome"] in ("closed", "reset")
+            side = self._stated_side(record, conn) if hung_up else None
+            if side is not None:
+                conn.heard[side] = True
+            self._ends[conn] = Event("end", conn, side, time, None, 0, None, "", outcome=record["outcome"])
+        elif kind != "end" and not _is_mere_note(record):
+            if conn:
+                conn.excerpt = True
+            else:
+                yield Event("gap", None, None, time, None, 0, None, "", (capture.GAP.finding(""),))
+                self._lost.add(key)
+
+    def _connection(self, record: JsonRecord) -> Connection:
+        number, endpoints = key = _key(record)
+        transport = _transport(record)
+        known = self._connections.get(key)
+        if not endpoints:
+            known = self._latest if number is None else self._by_number.get(number)
+        if known:
+            if record.get("transport") is not None and transport != known.transport:
+                raise EncodeError("transport", f"is {transport}, but this connection began as {known.transport}")
+            return known
+        # Side 0 sends the first frame.
+        conn = Connection(transport, _endpoints(record, transport), number=number, is_nnrp=True)
+        conn.one_stream = transport != "quic"
+        conn.excerpt = bool({key, (None, endpoints)} & self._lost)
+        self._lost -= {key, (None, endpoints)}
+        self._connections[key] = self._by_number[number] = conn
+        return conn
+
+    def _side(self, record: JsonRecord, frame: Frame) -> int:
+        conn, side = frame.conn, self._stated_side(record, frame.conn)
+        if "sender" in record and record["sender"] is None:
+            # Nobody knew who sent it, and the capture must not claim to.
+            if side is None:
+                conn.mixed, conn.roles_proven, conn.ordered = True, False, False
+            return side or 0
+        sender = stated_sender(record) or self._likely_sender(frame)
+        if conn.roles[0] is None:
+            side = side or 0
+            conn.set_client(side if sender == CLIENT else 1 - side, proven=not any(conn.heard))
+        return conn.roles.index(sender) if side is None else side
+
+    def _stated_side(self, record: JsonRecord, conn: Connection) -> int | None:
+        sender, source, target = stated_sender(record), record.get("src") or None, record.get("dst") or None
+        by_role = conn.roles.index(sender) if sender and sender in conn.roles else None
+        if source == target:
+            return by_role
+        side = conn.endpoints.index(source) if source else 1 - conn.endpoints.index(target)
+        if by_role not in (None, side):
+            problem = f"is {sender}, but src and dst say {conn.roles[side]}; change them too, or leave them out"
+            raise EncodeError("sender", problem)
+        return side
+
+    def _likely_sender(self, frame: Frame) -> Role:
+        kind = frame.type
+        if kind.sender:
+            return kind.sender
+        role = frame.layout.by_name.get("source_role")
+        if role and role.registry and (named := _SOURCE_ROLES.get(role.registry.label(frame.meta.source_role))):
+            return named
+        asker = self._asked_by.pop(_ANSWERS.get(kind.name, ""), None)
+        if asker is not None and (answerer := frame.conn.roles[1 - asker]):
+            return answerer
+        return SERVER if kind.name in _FROM_THE_SERVER else CLIENT
+
+    def _frame_time(self, record: JsonRecord) -> int | None:
+        if "time" not in record:
+            self._time += self._step
+            return self._time
+        if (time := _time(record["time"])) is not None:
+            # A frame that is put between real ones must not overtake the next.
+            self._time, self._step = time, 1000
+        return time
+
+
+def _is_mere_note(event: JsonRecord) -> bool:
+    findings = event.get("findings")
+    return isinstance(findings, list) and all(
+        isinstance(finding, dict) and finding.get("severity") == "note" for finding in findings
+    )
+
+
+def _key(record: JsonRecord) -> _Key:
+    number = record.get("conn")
+    if number is not None and (type(number) is not int or number < 0):
+        raise EncodeError("conn", "expected a whole number from 0")
+    for name in ("src", "dst"):
+        if not isinstance(record.get(name), str | None):
+            raise EncodeError(name, 'expected an endpoint, such as "127.0.0.1:4433"')
+    return number, frozenset(filter(None, (record.get("src"), record.get("dst"))))
+
+
+def _endpoints(record: JsonRecord, transport: Transport | None) -> tuple[str | None, str | None]:
+    """Those of a Unix socket are names, which a capture has no place for. Others must be fit to be written."""
+    source, target = record.get("src") or None, record.get("dst") or None
+    if transport != "unix" and (source or target):
+        first, second = parse_endpoint(source), parse_endpoint(target)
+        if not (first and second):
+            raise EncodeError("dst" if first else "src", 'expected an IP address and a port, such as "127.0.0.1:4433"')
+        if first == second or len(first[0]) != len(second[0]):
+            raise EncodeError("dst", "must differ from src, and be of the same IP version")
+    return source, target
+
+
+def _transport(record: JsonRecord) -> Transport | None:
+    transport = record.get("transport", "tcp")
+    if transport is not None and transport not in get_args(Transport):
+        hint = suggestion(transport, get_args(Transport)) if isinstance(transport, str) else ""
+        raise EncodeError("transport", f"expected one of {', '.join(get_args(Transport))}{hint}")
+    return cast(Transport | None, transport)
+
+
+def _time(value: object) -> int | None:
+    if value is None:
+        return None
+    digits = format(Decimal(repr(value)), "f") if type(value) in (int, float) else value
+    if not (isinstance(digits, str) and _SECONDS.fullmatch(digits) and Decimal(digits).scaleb(9) <= _LAST_TIME):
+        raise EncodeError("time", 'expected seconds since 1970, such as "1790000000.053811"')
+    return int(Decimal(digits).scaleb(9))

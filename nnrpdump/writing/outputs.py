@@ -1,0 +1,47 @@
+"""The output of `encode` and `edit`, in the form that its name asks for."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from dissectors.records import Frame, Record
+from dissectors.text import printable
+from nnrpdump.errors import Error
+from nnrpdump.writing.containers import packet_writer
+from nnrpdump.writing.safe_file import is_stream, whole_file
+from nnrpdump.writing.synthesis import Synthesizer
+
+_EXTENSIONS = (".pcap", ".pcapng", ".bin", ".hex")
+
+
+class BareBytes:
+    """Frames one after the other, as they are or as a line of hex each."""
+
+    def __init__(self, file: BinaryIO, *, as_hex: bool) -> None:
+        self.file, self.as_hex = file, as_hex
+
+    def write(self, record: Record) -> None:
+        if isinstance(record, Frame):
+            self._write(record.wire)
+        elif record.data:
+            self._write(record.data)
+
+    def _write(self, data: bytes) -> None:
+        self.file.write(data.hex().encode() + b"\n" if self.as_hex else data)
+
+
+@contextmanager
+def record_file(path: str | None, inputs: Iterable[str]) -> Iterator[Synthesizer | BareBytes]:
+    """No path is hex on standard output. A pipe or a device gets pcapng, unless its name says otherwise."""
+    name = ".hex" if path is None else path.lower()
+    if not (name.endswith(_EXTENSIONS) or is_stream(path or "")):
+        raise Error(f"cannot tell what to write to {printable(path or '')}: end its name in {', '.join(_EXTENSIONS)}")
+    with whole_file(path or "-", inputs, text=path is None) as file:
+        if name.endswith((".bin", ".hex")):
+            yield BareBytes(file, as_hex=name.endswith(".hex"))
+            return
+        writer = packet_writer(name, file)
+        synthesizer = Synthesizer(writer, rewrite=True)
+        yield synthesizer
+        synthesizer.finish()
+        writer.finish()
