@@ -205,7 +205,7 @@ class Framer:
         if loss is Loss.LATE:
             line, message = "starts inside a frame", f"the capture begins inside a frame; skipped {amount}"
         elif loss is Loss.CUT:
-            line, message = f"cut{where}", f"the snap length cut off {amount}{where}; capture with `tcpdump -s 0`"
+            line, message = f"cut{where}", f"a packet was saved only in part, which cut off {amount}{where}"
         else:
             line, message = f"gap{where}", f"the capture lacks {amount}{where}; reading resumes at the next whole frame"
         rule = capture.CUT if loss is Loss.CUT else capture.GAP

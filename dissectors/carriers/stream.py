@@ -7,7 +7,7 @@ from typing import Protocol
 
 class Loss(Enum):
     MISSED = auto()  # sent but not captured
-    CUT = auto()  # beyond the snap length
+    CUT = auto()  # in a packet that was saved only in part
     LATE = auto()  # the capture may have begun after the stream did; perhaps nothing is missing
 
 

@@ -61,7 +61,7 @@ def read_stream(path: str, faults: list[Fault]) -> Iterator[bytes]:
             if start and hexdump.is_text(start):
                 for item in _read_hex(_name(path), start, chunks):
                     if not isinstance(item, Dump):
-                        raise Error(f"{_name(path)} holds packets or both directions; give it without --client or --server")
+                        raise Error(f"{_name(path)} is more than one stream; give it without --client or --server")
                     yield from item.chunks
             else:
                 yield start

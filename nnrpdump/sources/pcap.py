@@ -11,6 +11,7 @@ from nnrpdump.sources.items import Damaged
 # By magic number: nanoseconds in a tick, and the size of a record's header.
 _FORMS = {0xA1B2C3D4: (1000, 16), 0xA1B23C4D: (1, 16), 0xA1B2CD34: (1000, 24)}
 MAGICS = {struct.pack(order + "I", magic): (order, *form) for magic, form in _FORMS.items() for order in "<>"}
+WORTH_SALVAGING = 128  # bytes of a packet that the file's end cuts; fewer may not even hold its headers
 _FILE_HEADER = 24
 _LINK_TYPE_BITS = 0xFFFF  # the upper bits describe the frame check sequence
 
@@ -40,6 +41,8 @@ def read(data: bytes, chunks: Iterator[bytes]) -> Iterator[list[Packet]]:
         while (chunk := next(chunks, None)) == b"":
             yield []
         if chunk is None:
+            if size - start >= WORTH_SALVAGING:
+                yield [(seconds * 1_000_000_000 + ticks * tick, link, data[start:], max(wire_length, captured))]
             if at < size:
                 raise Damaged("ends inside a packet record")
             return

@@ -8,6 +8,7 @@ from dissectors import limits
 from dissectors.carriers.network import Packet
 from nnrpdump.sources.chunks import take
 from nnrpdump.sources.items import Damaged, Item, Secrets
+from nnrpdump.sources.pcap import WORTH_SALVAGING
 
 MAGIC = b"\n\r\r\n"
 SECTION, INTERFACE, OBSOLETE_PACKET, SIMPLE_PACKET, ENHANCED_PACKET, SECRETS = 0x0A0D0D0A, 1, 2, 3, 6, 10
@@ -101,6 +102,8 @@ def read(data: bytes, chunks: Iterator[bytes]) -> Iterator[Item]:
         while (chunk := next(chunks, None)) == b"":
             yield []
         if chunk is None:
+            if wanted and kind == ENHANCED_PACKET and size - at - 28 >= WORTH_SALVAGING:
+                yield [section.packet(kind, data, at, at + wanted)]
             if at < size:
                 raise Damaged("ends inside a block")
             return

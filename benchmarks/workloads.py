@@ -1,0 +1,168 @@
+"""Conforming captures for the benchmarks: python -m benchmarks.workloads KIND OUT.pcap [SCALE]"""
+
+import random
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from dissectors.carriers.network import Packet
+from dissectors.encoding import encode_record
+from dissectors.records import Connection
+from nnrpdump.writing.containers import PacketWriter, packet_file
+from nnrpdump.writing.synthesis import Wire
+
+CLIENT, SERVER = 0, 1
+Talk = Iterator[tuple[int, bytes]]
+_SEGMENT = 1448
+_AT_ONCE = 16
+_STEP_NS = 50_000
+
+
+def _frame(kind: str, session: int = 0, frame_id: int = 0, body: Any = None, **meta: Any) -> bytes:
+    header = {"session_id": session, "frame_id": frame_id}
+    return encode_record({"type": kind, "header": header, "meta": meta, "body": body})
+
+
+def _tokens(text: str) -> dict[str, Any]:
+    return {"payloads": [{"payload_kind": "token_chunk", "text": text}]}
+
+
+def _session(session: int, work: Talk) -> Talk:
+    kinds, schema = ["token_chunk"], {"schema_id": "token_delta", "schema_version": 3}
+    offer = {"supported_wire_format_bitmap": 1, "supported_profile_bitmap": 3, "supported_payload_kind_bitmap": kinds}
+    answer = {"accepted_profile_bitmap": 2, "accepted_payload_kind_bitmap": kinds, "max_body_bytes": 64 << 20}
+    yield CLIENT, _frame("CLIENT_HELLO", min_version_major=1, max_version_major=1, **offer)
+    yield SERVER, _frame("SERVER_HELLO_ACK", selected_version_major=1, **answer)
+    yield CLIENT, _frame("SESSION_OPEN", profile_id="token", **schema)
+    yield SERVER, _frame("SESSION_OPEN_ACK", session, session_id=session, accepted_profile_id="token", **schema)
+    yield from work
+    yield CLIENT, _frame("SESSION_CLOSE", session)
+    yield SERVER, _frame("SESSION_CLOSE_ACK", session, close_status="closed")
+
+
+def _streaming(rng: random.Random, session: int, operations: int) -> Talk:
+    """Token streams: some twenty small frames an operation, and one operation in ten cancelled."""
+    for n in range(1, operations + 1):
+        ids, op = (session, n), (session << 32) + n
+        yield CLIENT, _frame("FRAME_SUBMIT", *ids, _tokens(rng.randbytes(rng.randint(40, 300)).hex()), operation_id=op)
+        yield CLIENT, _frame("DEADLINE", *ids, operation_id=op, control_sequence=2 * n, deadline_unix_ms=4 * 10**12 + n)
+        yield SERVER, _frame("TRACE_CONTEXT", *ids, trace_id=rng.getrandbits(64) | 1, span_id=n, flags=["sampled"])
+        for k in range(1, rng.randint(10, 30)):
+            if k % 8 == 1:
+                yield SERVER, _frame("PROGRESS", *ids, operation_id=op, progress_sequence=k, percent_x100=300 * k)
+            piece = {"text": rng.randbytes(rng.randint(1, 20)).hex()}
+            yield SERVER, _frame("PARTIAL_RESULT", *ids, piece, operation_id=op, result_sequence=k)
+        yield CLIENT, _frame("CREDIT_UPDATE", session, scope_id=session, credit_window=rng.randint(4, 64))
+        if n % 10:
+            yield SERVER, _frame("RESULT_PUSH", *ids, _tokens("done"))
+        else:
+            yield CLIENT, _frame("CANCEL", *ids, operation_id=op, control_sequence=2 * n + 1, source_role="client")
+            why = {"drop_reason_code": "peer_cancelled", "source_role": "server"}
+            yield SERVER, _frame("RESULT_DROP_REASON", *ids, operation_id=op, **why)
+
+
+def _tensors(rng: random.Random, session: int, deltas: int) -> Talk:
+    """Object deltas of 1 MiB."""
+    roles = {"producer_role": "client", "consumer_role": "server"}
+    yield CLIENT, _frame("OBJECT_DECLARE", session, object_id=1, session_id=session, byte_size=1 << 20, **roles)
+    for n in range(1, deltas + 1):
+        change = {"hex": rng.randbytes(1 << 20).hex()}
+        yield CLIENT, _frame("OBJECT_DELTA", session, 0, change, object_id=1, delta_sequence=n, region_bytes=1 << 20)
+    yield CLIENT, _frame("OBJECT_RELEASE", session, object_id=1, source_role="client", flags=["final"])
+
+
+def _unanswered(rng: random.Random, session: int, operations: int) -> Talk:
+    for n in range(1, operations + 1):
+        yield CLIENT, _frame("FRAME_SUBMIT", session, n, _tokens("hello"), operation_id=rng.getrandbits(63) + 1)
+
+
+class Workload(NamedTuple):
+    about: str
+    work: Callable[[random.Random, int, int], Talk]
+    connections: int
+    size: int
+    grows_in_connections: bool = False
+    closes: bool = True
+    # Given a packet's number and bytes, the packets to write in its place.
+    tap: Callable[[int, bytes], list[bytes]] = lambda number, data: [data]
+
+
+def _from_server(data: bytes) -> bool:
+    return int.from_bytes(data[34:36]) == 4433
+
+
+def _with_strangers(number: int, data: bytes) -> list[bytes]:
+    """Each packet comes with nine of other connections, each one new and joined in mid-stream."""
+    hosts = (0x0A000000 + 9 * number + each for each in range(9))
+    return [data, *(data[:26] + host.to_bytes(4) + data[30:54] + bytes(len(data) - 54) for host in hosts)]
+
+
+WORKLOADS = {
+    "stream": Workload("token streams, one small frame a packet", _streaming, 16, 480),
+    "bulk": Workload("1 MiB object deltas", _tensors, 4, 40),
+    "churn": Workload("short connections", _streaming, 6000, 1, grows_in_connections=True),
+    "unclosed": Workload("connections that never close", _streaming, 20_000, 0, True, closes=False),
+    "unanswered": Workload("operations that never end", _unanswered, 4, 50_000),
+    "hole": Workload(
+        "one direction only, with a hole that is never filled",
+        _streaming,
+        1,
+        7680,
+        tap=lambda number, data: [data] * (_from_server(data) and not 50 < number < 60),
+    ),
+    "strangers": Workload("nine packets in ten are other traffic", _streaming, 16, 48, tap=_with_strangers),
+}
+
+
+class _Tap:
+    """Stands between the connections and the file, and gives each packet its time."""
+
+    def __init__(self, writer: PacketWriter, tap: Callable[[int, bytes], list[bytes]]) -> None:
+        self.writer, self.tap, self.count = writer, tap, 0
+
+    def write(self, packet: Packet, comment: str = "") -> None:
+        _, link, data, _ = packet
+        self.count += 1
+        # Without the option that nnrpdump puts on its own SYNs, the connection has to be recognised like any other.
+        if data[54:56] == bytes([253, 8]):
+            data = data[:54] + bytes([1] * 8) + data[62:]
+        for each in self.tap(self.count, data):
+            self.writer.write((1_790_000_000 * 10**9 + self.count * _STEP_NS, link, each, len(each)))
+
+    def finish(self) -> None:
+        pass
+
+
+def write(kind: str, path: str, scale: float = 1) -> int:
+    """Returns the number of frames sent."""
+    workload, rng = WORKLOADS[kind], random.Random(1)
+    connections = round(workload.connections * (scale if workload.grows_in_connections else 1))
+    size = round(workload.size * (1 if workload.grows_in_connections else scale))
+    frames = started = segments = 0
+    live: list[tuple[Wire, Talk]] = []
+    with packet_file(path) as writer:
+        tap = _Tap(writer, workload.tap)
+        while live or started < connections:
+            if len(live) < _AT_ONCE and started < connections:
+                started += 1
+                talk = _session(started, workload.work(rng, started, size))
+                live.append((Wire(tap, Connection("tcp"), started, _SEGMENT, None), talk))
+                continue
+            wire, talk = chosen = rng.choice(live)
+            if (step := next(talk, None)) is None:
+                live.remove(chosen)
+                for side in (CLIENT, SERVER) if workload.closes else ():
+                    wire.close(side, None)
+                continue
+            side, data = step
+            frames += 1
+            for at in range(0, len(data), _SEGMENT):
+                wire.send(side, data[at : at + _SEGMENT], None)
+                # As Linux does, the peer acknowledges every second segment.
+                if (segments := segments + 1) % 2:
+                    wire.skip(side, 0, None)
+    return frames
+
+
+if __name__ == "__main__":
+    print(write(sys.argv[1], sys.argv[2], *map(float, sys.argv[3:])), "frames")

@@ -1,0 +1,103 @@
+import struct
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scapy.layers.inet import GRE, IP, UDP, IPOption_NOP, fragment
+from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt, IPv6ExtHdrFragment, IPv6ExtHdrHopByHop, fragment6
+from scapy.layers.l2 import CookedLinux, CookedLinuxV2, Dot1AD, Dot1Q, Ether
+from scapy.layers.vxlan import VXLAN
+
+from dissectors.dissector import Dissector
+from tests.core.packets import partial, segments, sent, talk
+from tests.support import frames_of, rules_of
+
+TALK = talk(partial(1, b"x" * 2000))
+MACS = {"src": "02:00:00:00:00:01", "dst": "02:00:00:00:00:02"}
+OUTER = IP(src="198.51.100.1", dst="198.51.100.2")
+
+
+def v4(part, **fields):
+    return IP(src=f"192.0.2.{1 + part.side}", dst=f"192.0.2.{2 - part.side}", proto=6, **fields) / part.tcp()
+
+
+def v6(part, *extensions, **fields):
+    packet = IPv6(src=f"2001:db8::{1 + part.side}", dst=f"2001:db8::{2 - part.side}", **fields)
+    for extension in extensions:
+        packet /= extension
+    packet.lastlayer().nh = 6
+    return packet / part.tcp()
+
+
+def geneve(part):
+    header = struct.pack(">BxH4x8x", 2, 0x6558)
+    return Ether(**MACS) / OUTER / UDP(sport=1, dport=6081) / (header + bytes(Ether(**MACS) / v4(part)))
+
+
+WRAPPINGS = {
+    "padded with a check sequence": (1, lambda part: bytes(Ether(**MACS) / v4(part)) + b"\xaa" * 10),
+    "VLAN": (1, lambda part: Ether(**MACS) / Dot1Q() / v4(part)),
+    "QinQ": (1, lambda part: Ether(**MACS) / Dot1AD() / Dot1Q() / v6(part)),
+    "SLL": (113, lambda part: CookedLinux() / v4(part)),
+    "SLL2": (276, lambda part: CookedLinuxV2() / v6(part)),
+    "NULL": (0, lambda part: struct.pack("<I", 30) + bytes(v6(part))),
+    "LOOP": (108, lambda part: struct.pack(">I", 2) + bytes(v4(part))),
+    "raw": (101, v4),
+    "IPv4 options": (228, lambda part: v4(part, options=[IPOption_NOP()] * 8)),
+    "IPv6 extensions": (229, lambda part: v6(part, IPv6ExtHdrHopByHop(), IPv6ExtHdrDestOpt())),
+    "offloaded IPv4": (1, lambda part: Ether(**MACS) / v4(part, len=0)),
+    "offloaded IPv6": (1, lambda part: Ether(**MACS) / v6(part, plen=0)),
+    "IPv4 fragments": (101, lambda part: fragment(v4(part, id=part.seq), 64)[::-1]),
+    "IPv6 fragments": (101, lambda part: fragment6(v6(part, IPv6ExtHdrFragment(id=part.seq)), 200)[::-1]),
+    "GRE": (101, lambda part: OUTER / GRE(key_present=1, seqnum_present=1) / v6(part)),
+    "bridged GRE": (101, lambda part: OUTER / GRE(chksum_present=1) / Ether(**MACS) / v4(part)),
+    "IP in IP": (101, lambda part: OUTER / v6(part)),
+    "VXLAN": (101, lambda part: OUTER / UDP(dport=4789) / VXLAN(flags=8) / Ether(**MACS) / v4(part)),
+    "Geneve": (1, geneve),
+}
+
+
+def wrapped(name):
+    link, wrap = WRAPPINGS[name]
+    built = [wrap(part) for part in segments(TALK)]
+    datas = [bytes(each) for one in built for each in (one if isinstance(one, list) else [one])]
+    return [(0, link, data, len(data)) for data in datas]
+
+
+def dissected(packets):
+    dissector = Dissector()
+    dissector.feed(packets)
+    return dissector.finish()
+
+
+@pytest.mark.parametrize("name", WRAPPINGS)
+def test_every_link_and_tunnel_gives_the_same_frames(name):
+    found = dissected(wrapped(name))
+    assert (sent(found), rules_of(found)) == (TALK, [])
+    assert frames_of(found)[0].conn.endpoints[0] in ("192.0.2.1:50000", "[2001:db8::1]:50000")
+
+
+def test_a_lost_fragment_is_a_gap():
+    found = dissected([packet for index, packet in enumerate(wrapped("IPv4 fragments")) if index != 20])
+    assert (len(frames_of(found)), rules_of(found)) == (len(TALK) - 1, ["capture.gap"])
+
+
+def test_an_unknown_link_type_is_reported_once():
+    assert rules_of(dissected([(0, 231, b"dbus", 4)] * 3)) == ["capture.unsupported"]
+
+
+def test_endless_tunnels_are_refused():
+    data = b"\x45\0\0\0\0\0\0\0\x40\x04\0\0\1\1\1\1\2\2\2\2" * 3000
+    assert rules_of(dissected([(0, 101, data, len(data))])) == ["capture.limit"]
+
+
+SAMPLES = [wrapped(name)[3:6] for name in WRAPPINGS]
+
+
+@given(st.sampled_from(SAMPLES), st.dictionaries(st.integers(0, 99), st.integers(0, 255)), st.integers(0, 300))
+def test_damaged_headers_raise_nothing(sample, damage, snap):
+    packets = [
+        (time, link, bytes(damage.get(at, byte) for at, byte in enumerate(data))[:snap], length)
+        for time, link, data, length in sample
+    ]
+    assert len(frames_of(dissected(packets))) <= len(packets)
