@@ -63,7 +63,7 @@ def number(field: Field, value: int) -> str:
     """The value in the base that suits it."""
     registry = field.registry
     if registry and (registry.is_bits or value > 0xFF):
-        return f"0x{value:0{2 * field.size if registry.name == 'magic' else 2}x}"
+        return f"0x{value:02x}"
     return hex(value) if value and field.unit in (Unit.HEX, Unit.FLOAT32) else str(value)
 
 
@@ -100,6 +100,8 @@ def describe(field: Field, value: int, names: bool = True) -> str:
     digits, words = number(field, value), meaning(field, value)
     if not words or (field.registry and not names):
         return digits
+    if field.name == "magic" or (field.unit is Unit.RATE_X100 and not value):
+        return words if value else digits
     if field.registry and not field.registry.is_bits and value in field.registry.names:
         return f"{words} ({digits})"
     return words if words.startswith(f"{digits} ") else f"{digits} ({words})"

@@ -48,7 +48,12 @@ class Lines:
         if terminal.width is None:
             return f"{frame.number:3} {when}  c{conn.number} {title}{whose}{words}\n"
         number, where = f"{frame.number:3}", f" {when}  c{conn.number} "
-        rest = terminal.fit(whose + words, len(number) + len(where) + len(title))
+        used = len(number) + len(where) + len(title)
+        # The story's first word is the reason or the code. Long ids must not push it off a narrow terminal.
+        reason = words[1:].partition(" ")[0].partition("=")[0]
+        while whose and used + len(whose) + len(reason) + 2 > terminal.width and not reason.startswith('"'):
+            whose = whose[whose.find(" ", 1) :] if whose.count(" ") > 1 else ""
+        rest = terminal.fit(whose + words, used)
         return "".join(
             (
                 terminal.paint(number, _worst(frame.findings)),

@@ -30,7 +30,8 @@ class _Words(dict[int, str]):
         field, label = self.field, self.label
         registry = field.registry if self.names else None
         if registry and registry.is_bits:
-            words = registry.label(value) if label else f"[{registry.label(value)}]"
+            is_set_of_kinds = label or field.name.endswith("_bitmap")
+            words = registry.label(value) if is_set_of_kinds else f"[{registry.label(value)}]"
         elif registry:
             words = registry.label(value)
             label = label or ("" if value in registry.names else field.name)

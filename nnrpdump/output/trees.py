@@ -62,7 +62,7 @@ class Details:
             right = [f"{indent}{paint(label, style)}  {paint(first, worst or ('dim' if node.children else None))}"]
             right += [f"{indent}  {line}" for line in more]
             right += self._more_about(node, indent)
-            left = [] if node.children else self._bytes(frame, node)
+            left = self._bytes(frame, node)
             for (offset, digits), words in ((row or ("", ""), words or "") for row, words in zip_longest(left, right)):
                 column = f"{offset:>{_OFFSET_WIDTH}}  {digits:{self._hex_width}}"
                 yield f"{paint(column, worst or 'dim') if digits else column}  {words}".rstrip() + "\n"
@@ -82,6 +82,8 @@ class Details:
 
     def _bytes(self, frame: Frame, node: Node) -> list[tuple[str, str]]:
         start, end = node.offset, node.offset + node.size
+        if node.children:
+            return [(str(start), "─" * self._hex_width)] if node.size else []
         if self.hexdump:
             return [(str(at), _hex(frame, at, min(at + self._row, end), " ")) for at in range(start, end, self._row)]
         if node.size > _ROW:
