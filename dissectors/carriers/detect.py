@@ -1,28 +1,34 @@
-"""Tells by its bytes, on any port, what a stream carries, and hands it to that layer."""
+"""Tells by its bytes, on any port, what a stream carries, and hands it to that layer.
+
+A layer's module is imported only once such a stream is seen.
+"""
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from dissectors import limits
+from dissectors.carriers import http, websocket_frames
 from dissectors.carriers.context import Context
 from dissectors.carriers.framing import framers
 from dissectors.carriers.stream import Attach, Ending, Loss, Pair
 from dissectors.protocol.catalogue import BY_LEAD, HEADER_SIZE, MAGIC, SIGNATURE, VERSION_MAJOR, WIRE_FORMAT
 from dissectors.records import Connection
+from dissectors.rules import capture
+
+if TYPE_CHECKING:
+    from dissectors.carriers.websocket import WebSocket
 
 _ENOUGH_TO_TELL = 8
 _KEPT_WHILE_SEARCHING = 32  # so that a mark split between two chunks is found
 _KEPT_FOR_THE_PEERS_ANSWER = 4096
-_KNOWN_STRANGERS = {
-    "HTTP": re.compile(rb"(GET|HEAD|POST|PUT|DELETE|OPTIONS|PATCH|CONNECT|PRI) |HTTP/1"),
-    "SSH": re.compile(rb"SSH-\d"),
-}
+_KNOWN_STRANGERS = {"HTTP/2": re.compile(rb"PRI \* HT"), "SSH": re.compile(rb"SSH-\d")}
 
 
 class Carrier(NamedTuple):
-    opens: Callable[[bytes], bool]  # given at least a stream's first eight bytes
+    opens: Callable[[bytes], object]  # given at least a stream's first eight bytes
     appears_in: Callable[[bytes], bool]  # given bytes from anywhere in a stream
-    start: Callable[[Context, Connection, Attach], Pair]
+    start: Callable[["Detector"], Pair]
 
 
 def opens_nnrp(first: bytes) -> bool:
@@ -35,11 +41,21 @@ def _shows_nnrp(data: bytes) -> bool:
     at = data.find(SIGNATURE)
     while at >= 0 and data[at : at + 8] not in BY_LEAD:
         at = data.find(SIGNATURE, at + 1)
-    return at >= 0
+    return at >= 0 or websocket_frames.shows_websocket(data)
 
 
-NNRP = Carrier(opens_nnrp, _shows_nnrp, lambda context, conn, attach: framers(context, conn))
-CARRIERS = (NNRP,)
+def _start_nnrp(detector: "Detector") -> Pair:
+    if detector.has_start:
+        detector.context.claim(detector.conn)
+        return framers(detector.context, detector.conn)
+    from dissectors.carriers.contest import Contest
+
+    return Contest(detector).sides
+
+
+NNRP = Carrier(opens_nnrp, _shows_nnrp, _start_nnrp)
+HTTP = Carrier(http.OPENING.match, lambda data: False, lambda detector: http.Http(detector).sides)
+CARRIERS = (NNRP, HTTP)
 
 
 class _Side:
@@ -57,7 +73,7 @@ class _Side:
 
     def data(self, chunk: bytes) -> None:
         self.early += chunk
-        self.detector.consider(self)
+        self.detector.consider(self, chunk)
 
     def gap(self, size: int | None, loss: Loss) -> None:
         self.missing += len(self.early) + (size or 0)
@@ -71,68 +87,109 @@ class _Side:
 
 
 class Detector:
-    def __init__(self, context: Context, conn: Connection, attach: Attach, *, insist: bool = False) -> None:
+    """Feed `sides` until `attach` is called, and from then on whatever it was last given."""
+
+    def __init__(
+        self, context: Context, conn: Connection, attach: Attach, *, insist: bool = False, depth: int = 0
+    ) -> None:
         self.context, self.conn, self.attach = context, conn, attach
         self.insist = insist  # the user says that this is NNRP, however it starts
+        self.depth = depth
         self.sides = _Side(self), _Side(self)
+        self.has_start = False  # a direction's first bytes are here, so it is known to be no WebSocket
+        self.seems_compressed = False
 
-    def consider(self, side: _Side) -> None:
+    def above(self, attach: Attach) -> "Detector":
+        """For the stream that a layer unwraps."""
+        return Detector(self.context, self.conn, attach, insist=self.insist, depth=self.depth + 1)
+
+    def websocket(self, attach: Attach) -> "WebSocket":
+        """For what follows an upgrade."""
+        from dissectors.carriers.websocket import WebSocket
+
+        def verdict(is_nnrp: bool) -> None:
+            if not is_nnrp:
+                self.context.others["other WebSocket connection"] += 1
+                attach(None)
+
+        socket = WebSocket(self.context, self.conn, verdict)
+        if self.insist:
+            socket.decide(True)
+        return socket
+
+    def dismiss(self, what: str) -> None:
+        self.context.others[f"{what} {(self.conn.transport or 'raw').upper()} connection"] += 1
+        self.attach(None)
+
+    def consider(self, side: _Side, chunk: bytes) -> None:
         if len(side.early) < _ENOUGH_TO_TELL:
             return
         at_start = side.loss is None or (side.loss is Loss.LATE and not side.missing)
         if at_start and not side.unrecognised and self._recognise(side):
             return
         if side.loss is None and self.insist:
+            self.has_start = True
             self._hand_over(NNRP)
             return
         if side.loss is None:
             # The peer may still answer in NNRP, which would make these bytes a fault to show.
             side.unrecognised = True
             if all(each.unrecognised for each in self.sides) or len(side.early) > _KEPT_FOR_THE_PEERS_ANSWER:
-                self._dismiss("other")
+                self.dismiss("other")
             return
         for carrier in CARRIERS:
             if carrier.appears_in(side.early):
                 self._hand_over(carrier)
                 return
+        if websocket_frames.is_compressed_message(chunk):
+            self.seems_compressed = True
+            self._hand_over(NNRP)
+            return
         side.missing += max(0, len(side.early) - _KEPT_WHILE_SEARCHING)
         side.early = side.early[-_KEPT_WHILE_SEARCHING:]
 
     def consider_end(self) -> None:
         if all(side.ending for side in self.sides):
             if self.insist and any(side.early or side.missing for side in self.sides):
+                self.has_start = True
                 self._hand_over(NNRP)
             elif any(side.loss is Loss.CUT for side in self.sides):
-                self._dismiss("cut-off")
+                self.dismiss("cut-off")
             else:
-                self._dismiss("other" if any(side.early or side.missing for side in self.sides) else "empty")
+                self.dismiss("other" if any(side.early or side.missing for side in self.sides) else "empty")
 
     def _recognise(self, side: _Side) -> bool:
         for carrier in CARRIERS:
             if carrier.opens(side.early):
-                if carrier is NNRP and side.loss is None:
-                    self.context.claim(self.conn)
+                self.has_start = side.loss is None
                 self._hand_over(carrier)
                 return True
         for name, pattern in _KNOWN_STRANGERS.items():
             if pattern.match(side.early) and not self.insist:
-                self._dismiss(name)
+                self.dismiss(name)
                 return True
         return False
 
     def _hand_over(self, carrier: Carrier) -> None:
-        if carrier is NNRP and self.insist:
-            self.context.claim(self.conn)
-        receivers = carrier.start(self.context, self.conn, self.attach)
-        self.attach(receivers)
-        for side, receiver in zip(self.sides, receivers, strict=True):
-            if side.loss:
-                receiver.gap(side.missing, side.loss)
-            if side.early:
-                receiver.data(side.early)
-            if side.ending:
-                receiver.end(side.ending)
+        if self.depth > limits.CARRIER_DEPTH:
+            message = f"a stream inside more than {limits.CARRIER_DEPTH} layers of tunnel and TLS is not read"
+            self.context.event("limit", self.conn, None, "too many layers", capture.LIMIT.finding(message))
+            self.attach(None)
+            return
+        # The new layer may step aside in the middle of the replay.
+        outer, current = self.attach, []
 
-    def _dismiss(self, what: str) -> None:
-        self.context.others[f"{what} {(self.conn.transport or 'raw').upper()} connection"] += 1
-        self.attach(None)
+        def attach(receivers: Pair | None) -> None:
+            current[:] = receivers or ()
+            outer(receivers)
+
+        self.attach = attach
+        attach(carrier.start(self))
+        for index, side in enumerate(self.sides):
+            early, side.early = side.early, b""
+            if side.loss and current:
+                current[index].gap(side.missing, side.loss)
+            if early and current:
+                current[index].data(early)
+            if side.ending and current:
+                current[index].end(side.ending)

@@ -1,0 +1,222 @@
+"""HTTP/1, followed only to find where it gives way to WebSocket or to a tunnel. Bodies are stepped over.
+
+Either direction can show the switch by itself, so one-way captures work.
+"""
+
+import re
+from collections import deque
+from typing import TYPE_CHECKING
+
+from dissectors import limits
+from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
+
+if TYPE_CHECKING:
+    from dissectors.carriers.detect import Detector
+    from dissectors.carriers.websocket import WebSocket
+
+OPENING = re.compile(rb"(GET|HEAD|POST|PUT|DELETE|OPTIONS|PATCH|TRACE|CONNECT) |HTTP/1\.")
+_LONGEST_OPENING = 8
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_STATUS = re.compile(rb"http/1\.\d +(\d{3})(.*)")
+_CHUNK_SIZE = re.compile(rb"\s*([0-9a-fA-F]{1,16})[^\n]*\n")
+_PIPELINED = 256
+
+
+class Http:
+    def __init__(self, detector: "Detector") -> None:
+        self.detector = detector
+        self.sides = _Direction(self, 0), _Direction(self, 1)
+        self.methods: deque[bytes] = deque(maxlen=_PIPELINED)  # of the requests that await an answer
+        self.proposed: bytes | None = None  # `websocket` or `tunnel`, as the last request asked
+        self.deflate: bool | None = None
+        self.inner: Pair | None = None
+        self._socket: WebSocket | None = None
+
+    def request(self, side: int, method: bytes, headers: dict[bytes, bytes]) -> None:
+        self.detector.conn.set_client(side)
+        self.methods.append(method)
+        if self.inner is None:
+            self.proposed = b"tunnel" if method == b"connect" else b"websocket" if _upgrades(headers) else None
+            self.deflate = None if _deflates(headers) else False
+
+    def response(self, side: int, status: int, reason: bytes, headers: dict[bytes, bytes]) -> bytes | None:
+        """Returns the request's method, if it was seen."""
+        self.detector.conn.set_client(1 - side)
+        method = self.methods.popleft() if self.methods and (status >= 200 or status == 101) else None
+        if status == 101 and (_upgrades(headers) or self.proposed == b"websocket"):
+            self.proposed, self.deflate = b"websocket", _deflates(headers)
+            self.switch(side)
+        elif status // 100 == 2 and (method == b"connect" or (not method and b"established" in reason)):
+            self.proposed = b"tunnel"
+            self.switch(side)
+        elif status == 101:
+            self.give_up()
+        elif status >= 200 and not self.methods and self.inner is None:
+            self.proposed = None
+        return method
+
+    def switch(self, side: int) -> None:
+        self.sides[side].switched = True
+        if self.inner is None:
+            self.detector.conn.start_seen = True
+            if self.proposed == b"tunnel":
+                self.inner = self.detector.above(self._attach).sides
+            else:
+                self._socket = self.detector.websocket(self._attach)
+                self.inner = self._socket.sides
+        if self._socket:
+            self._socket.deflate = self.deflate
+        self._attach(self.inner)
+
+    def give_up(self) -> None:
+        if self.inner is None:
+            self.inner = IGNORE, IGNORE
+            for side in self.sides:
+                side.switched = True
+            if any(side.loss is Loss.CUT for side in self.sides) and not self.detector.conn.is_nnrp:
+                self.detector.dismiss("cut-off")
+            else:
+                self.detector.dismiss("HTTP")
+
+    def _attach(self, receivers: Pair | None) -> None:
+        self.inner = receivers or (IGNORE, IGNORE)
+        if receivers is None or all(side.switched for side in self.sides):
+            self.detector.attach(receivers)
+
+
+class _Direction:
+    def __init__(self, http: Http, side: int) -> None:
+        self.http, self.side = http, side
+        self.switched = False
+        self.loss: Loss | None = None  # set where the place in the HTTP is lost
+        self.ending: Ending | None = None
+        self.passed_on = False  # the inner layer has been told of the ending
+        self._late = False
+        self._buffer = bytearray()
+        self._searched = 0
+        self._body_left = 0
+        self._chunked = False
+
+    def data(self, chunk: bytes) -> None:
+        http = self.http
+        if not self.switched:
+            if self.loss is None and self._body_left >= len(chunk):
+                self._body_left -= len(chunk)
+                return
+            if self.loss is None:
+                self._buffer += chunk
+                while not self.switched and self.loss is None and self._step():
+                    pass
+                chunk = bytes(self._buffer) if self.switched or self.loss else b""
+            if self.loss and not self.switched:
+                self._recover()
+        if self.switched and http.inner and chunk:
+            self._buffer.clear()
+            http.inner[self.side].data(chunk)
+
+    def gap(self, size: int | None, loss: Loss) -> None:
+        if self.switched and self.http.inner:
+            self.http.inner[self.side].gap(size, loss)
+        elif loss is Loss.LATE and not size:
+            self._late = True
+        elif size is not None and size <= self._body_left:
+            self._body_left -= size
+        else:
+            self.loss = loss
+            self._recover()
+
+    def end(self, ending: Ending) -> None:
+        self.ending = ending
+        if all(side.ending for side in self.http.sides):
+            self.http.give_up()
+        for side in self.http.sides:
+            if side.ending and self.http.inner and not side.passed_on:
+                side.passed_on = True
+                self.http.inner[side.side].end(side.ending)
+
+    def _recover(self) -> None:
+        """With its own place lost, a direction can still follow the other into WebSocket or a tunnel."""
+        http = self.http
+        self._buffer.clear()
+        if http.proposed and self.loss:
+            http.switch(self.side)
+            self.gap(None, self.loss)
+        elif all(side.loss for side in http.sides):
+            http.give_up()
+
+    def _step(self) -> bool:
+        """Consumes one part of a message, if the buffer holds it."""
+        buffer, http = self._buffer, self.http
+        if self._body_left:
+            count = min(self._body_left, len(buffer))
+            del buffer[:count]
+            self._body_left -= count
+            return bool(buffer)
+        if self._chunked:
+            return self._chunk()
+        if not self._searched and not OPENING.match(buffer):
+            if len(buffer) < _LONGEST_OPENING and (not buffer or buffer[:1].isupper()):
+                return False
+            if http.proposed and not self._late:
+                http.switch(self.side)
+            else:
+                self.loss = Loss.LATE if self._late else Loss.MISSED
+            return False
+        if head := self._take_head():
+            self._late = False
+            self._head(head)
+        return bool(head)
+
+    def _take_head(self) -> bytes | None:
+        if match := _END_OF_HEAD.search(self._buffer, max(0, self._searched - 2)):
+            head, self._searched = bytes(self._buffer[: match.end()]), 0
+            del self._buffer[: len(head)]
+            return head
+        self._searched = len(self._buffer)
+        if self._searched > limits.HTTP_HEAD_BYTES:
+            self._abandon()
+        return None
+
+    def _head(self, head: bytes) -> None:
+        first, *lines = head.lower().splitlines()
+        headers: dict[bytes, bytes] = {}
+        for name, _, value in (line.partition(b":") for line in lines):
+            headers[name.strip()] = headers.get(name.strip(), b"") + value.strip()
+        length = headers.get(b"content-length", b"")
+        chunked = b"chunked" in headers.get(b"transfer-encoding", b"")
+        if status := _STATUS.match(first):
+            code = int(status[1])
+            method = self.http.response(self.side, code, status[2], headers)
+            if self.switched or code < 200 or code in (204, 304) or method == b"head":
+                return
+            if not (chunked or length):
+                self._abandon()  # the body runs to the end of the connection
+        else:
+            self.http.request(self.side, first.partition(b" ")[0], headers)
+        self._chunked = chunked
+        self._body_left = int(length[:20]) if length.isdigit() and not chunked else 0
+
+    def _chunk(self) -> bool:
+        if not (match := _CHUNK_SIZE.match(self._buffer)):
+            if len(self._buffer) > _PIPELINED:
+                self._abandon()
+            return False
+        self._body_left = int(match[1], 16)
+        if self._body_left:
+            del self._buffer[: match.end()]
+            return True
+        del self._buffer[: match.start(1)]
+        self._chunked = not self._take_head()  # the last chunk and the trailers end like a head
+        return not self._chunked
+
+    def _abandon(self) -> None:
+        self.http.give_up()
+        self.loss = Loss.MISSED
+
+
+def _upgrades(headers: dict[bytes, bytes]) -> bool:
+    return b"websocket" in headers.get(b"upgrade", b"")
+
+
+def _deflates(headers: dict[bytes, bytes]) -> bool:
+    return b"permessage-deflate" in headers.get(b"sec-websocket-extensions", b"")

@@ -1,0 +1,99 @@
+"""Finds the next true WebSocket message in a stream that has lost its place.
+
+As with bare frames, a payload can hold look-alikes, so a candidate is believed only once the chain of lengths that
+starts at it has led from one lawful header to the next for long enough, or up to the next hole or the end.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+
+from dissectors import limits
+from dissectors.carriers.context import Stamp
+from dissectors.carriers.websocket_frames import (
+    CLOSE,
+    FINAL,
+    LONGEST_HEADER,
+    OPCODE,
+    candidates,
+    fault,
+    opens_nnrp,
+    read_header,
+)
+
+_CONVINCING_LINKS = 64
+_CONVINCING_BYTES = limits.MIB
+_LONGEST_MARK = LONGEST_HEADER + 4
+
+
+class MessageHunt:
+    """Positions count from the first byte that the hunt was given."""
+
+    def __init__(self, masked: bool | None, compressed: bool) -> None:
+        self.masked, self.compressed = masked, compressed
+        self.skipped = 0  # the position of the buffer's first byte
+        self._buffer = bytearray()
+        self._arrivals: deque[tuple[int, Stamp]] = deque()  # where each chunk ends, and when it came
+        self._starts: deque[int] = deque()
+        self._wanted = 0  # nothing can be decided before the stream reaches this position
+
+    @property
+    def has_candidate(self) -> bool:
+        return bool(self._starts)
+
+    def add(self, chunk: bytes, stamp: Stamp) -> None:
+        overlap = bytes(self._buffer[-_LONGEST_MARK:])
+        base = self.skipped + len(self._buffer) - len(overlap)
+        found = {base + at for at in candidates(overlap + chunk, self.compressed)}
+        while self._starts and self._starts[-1] >= base:
+            found.add(self._starts.pop())
+        self._starts.extend(sorted(found))
+        self._buffer += chunk
+        self._arrivals.append((self.skipped + len(self._buffer), stamp))
+
+    def search(self, *, paused: bool = False, ended: bool = False) -> bool:
+        """Drops bytes that start no message. True once the buffer starts with one that can be trusted."""
+        if not (paused or ended) and self.skipped + len(self._buffer) < self._wanted:
+            return False
+        self._wanted = 0
+        while self._starts:
+            self._drop(self._starts[0] - self.skipped)
+            verdict = self._follow(paused or ended, ended)
+            if verdict is not False:
+                return bool(verdict)
+            self._starts.popleft()
+        self._drop(len(self._buffer) if ended else max(0, len(self._buffer) - _LONGEST_MARK))
+        return False
+
+    def replay(self) -> Iterator[tuple[bytes, Stamp]]:
+        start = 0
+        for end, stamp in self._arrivals:
+            yield bytes(self._buffer[start : end - self.skipped]), stamp
+            start = end - self.skipped
+
+    def _follow(self, paused: bool, ended: bool) -> bool | None:
+        buffer, at, links, in_message, masked = self._buffer, 0, 0, False, self.masked
+        while header := read_header(buffer, at):
+            masked = bool(header.key) if masked is None else masked
+            if fault(header, in_message, may_compress=True) or bool(header.key) != masked:
+                return False
+            if header.end - header.start > limits.FRAME_BYTES:
+                return False
+            if not links and not (opens := opens_nnrp(buffer, header)):
+                return None if opens is None and not ended else False
+            if links >= _CONVINCING_LINKS or (links > 1 and at >= _CONVINCING_BYTES):
+                return True
+            if header.bits & OPCODE < CLOSE:
+                in_message = not header.bits & FINAL
+            at, links = header.end, links + 1
+        if paused and (links > 1 or (links and at == len(buffer))):
+            return True
+        if ended:
+            return False
+        self._wanted = self.skipped + max(at, len(buffer) + 1)
+        return None
+
+    def _drop(self, count: int) -> None:
+        del self._buffer[:count]
+        self.skipped += count
+        while self._arrivals and self._arrivals[0][0] <= self.skipped:
+            self._arrivals.popleft()
