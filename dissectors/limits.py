@@ -45,3 +45,10 @@ FILTER_COMBINATIONS = 64  # of values, in arithmetic on names that both the head
 
 # One JSON record for `encode`, in characters: room for the largest frame as hex, twice over for -x.
 RECORD_CHARS = 5 * FRAME_BYTES
+
+CAPTURE_RING_BYTES = 32 * MIB  # packets that the kernel holds for `sniff`; it drops and counts the rest
+UNREAD_OUTPUT_BYTES = 16 * MIB  # live output that waits for a slow terminal; further lines are left out and counted
+RELAY_BACKLOG_BYTES = 8 * MIB  # forwarded by `proxy` and not yet dissected; past it the relay waits for dissection
+RELAY_PATIENCE_SECONDS = 2  # how long it waits for a dissection that is stuck, before it goes on and reports a gap
+RELAY_BUFFER_BYTES = MIB  # QUIC data that waits in one direction of a relayed connection, beyond flow control
+RELAY_CONNECT_SECONDS = 10  # for the handshakes with a client and with its upstream
