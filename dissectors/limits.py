@@ -52,3 +52,14 @@ RELAY_BACKLOG_BYTES = 8 * MIB  # forwarded by `proxy` and not yet dissected; pas
 RELAY_PATIENCE_SECONDS = 2  # how long it waits for a dissection that is stuck, before it goes on and reports a gap
 RELAY_BUFFER_BYTES = MIB  # QUIC data that waits in one direction of a relayed connection, beyond flow control
 RELAY_CONNECT_SECONDS = 10  # for the handshakes with a client and with its upstream
+
+# `flow` and `stats` follow this many at once; past that the oldest is closed as `unknown`.
+TIMED_OPERATIONS = 10_000
+TIMED_SESSIONS = 10_000
+UNRELEASED_OBJECTS = 10_000
+EXACT_LATENCIES = 10_000  # past this many samples, a percentile is within LATENCY_ERROR of the true one
+LATENCY_ERROR = 0.01
+STREAMED_TEXT_BYTES = MIB  # of one operation, in `flow`
+# `view` holds what it shows, so it stops reading at either of these.
+VIEWED_RECORDS = 2_000_000
+VIEWED_BYTES = 2048 * MIB
