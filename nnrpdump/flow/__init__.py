@@ -1,0 +1,1 @@
+"""`flow`: who said what, and how each operation went."""

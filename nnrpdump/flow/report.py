@@ -1,0 +1,100 @@
+"""Gathers each connection's ladder and operations, and writes them out in the order of the connections."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from dissectors import text
+from dissectors.protocol.message import SERVER
+from dissectors.records import Connection, Event, Frame, Record
+from nnrpdump.flow.accounts import account
+from nnrpdump.flow.ladder import Ladder
+from nnrpdump.flow.waterfall import LEGEND, waterfall
+from nnrpdump.output.lines import Lines
+from nnrpdump.output.terminal import Terminal
+from nnrpdump.timeline.follow import Timeline
+from nnrpdump.timeline.model import Operation, Session
+
+
+@dataclass
+class _Conversation:
+    ladder: Ladder
+    operations: list[Operation] = field(default_factory=list)
+    sessions: list[Session] = field(default_factory=list)
+
+
+class Flow:
+    def __init__(self, terminal: Terminal, matches: Callable[[Record], bool] | None = None) -> None:
+        self._terminal, self._lines, self._matches = terminal, Lines(terminal), matches
+        self._timeline = Timeline(self._operation_ended, self._session_ended, details=True)
+        self._open: dict[Connection, _Conversation] = {}
+        self._finished: dict[int, str] = {}  # by connection number, until those before it are written
+        self._next = 0
+        self._asides: list[str] = []  # what belongs to no connection with frames
+
+    def text(self, batches: Iterable[list[Record]]) -> Iterator[str]:
+        """One block for each connection."""
+        for batch in batches:
+            for record in batch:
+                chosen = self._matches is None or self._matches(record)
+                if isinstance(record, Frame):
+                    ladder = self._conversation(record.conn).ladder
+                    ladder.frame(record, self._timeline.frame(record, chosen), chosen)
+                else:
+                    self._event(record, chosen)
+            while self._next in self._finished:
+                if block := self._finished.pop(self._next):
+                    yield block
+                self._next += 1
+        yield from filter(None, self._asides)
+
+    def _conversation(self, conn: Connection) -> _Conversation:
+        return self._open.get(conn) or self._open.setdefault(conn, _Conversation(Ladder(self._lines)))
+
+    def _event(self, event: Event, chosen: bool) -> None:
+        conn = event.conn
+        self._timeline.event(event)
+        if conn is None or not conn.is_nnrp:
+            if chosen:
+                self._asides.append(self._lines.record(event))
+            return
+        self._conversation(conn).ladder.event(event, chosen)
+        if event.kind == "end":
+            block = "".join(self._draw(conn, self._open.pop(conn)))
+            if conn.number is None:
+                self._asides.append(block)
+            else:
+                self._finished[conn.number] = block
+
+    def _operation_ended(self, operation: Operation) -> None:
+        if operation.chosen:
+            self._conversation(operation.session.conn).operations.append(operation)
+
+    def _session_ended(self, session: Session) -> None:
+        if session.details and session.details.spans:
+            self._conversation(session.conn).sessions.append(session)
+
+    def _draw(self, conn: Connection, conversation: _Conversation) -> Iterator[str]:
+        if conversation.ladder.is_empty:
+            return
+        terminal = self._terminal
+        yield terminal.paint(terminal.fit(_heading(conn)), "bold") + "\n\n"
+        yield from conversation.ladder.draw()
+        operations = sorted(conversation.operations, key=lambda operation: operation.first.number)
+        for operation in operations:
+            yield "\n"
+            yield from account(operation, terminal)
+        if operations or conversation.sessions:
+            yield "\n"
+            yield from waterfall(operations, conversation.sessions, conn.origin, terminal)
+            yield f"  {terminal.paint(terminal.fit(LEGEND, 2), 'dim')}\n"
+
+
+def _heading(conn: Connection) -> str:
+    client, server = reversed(conn.endpoints) if conn.roles[0] == SERVER else conn.endpoints
+    parts = (
+        "Connection with no whole frame" if conn.number is None else f"Connection {conn.number}",
+        conn.transport,
+        client and server and text.printable(f"{client} {'→' if conn.roles[0] else '↔'} {server}"),
+        not (conn.ordered or conn.mixed) and all(conn.heard) and "no clock: the order of the two sides is inferred",
+    )
+    return "  ".join(part for part in parts if part)

@@ -1,0 +1,1 @@
+"""`stats`: a capture in numbers."""

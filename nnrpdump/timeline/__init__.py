@@ -1,0 +1,1 @@
+"""Sessions and operations over time: the one model behind `flow` and `stats`."""
