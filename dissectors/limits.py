@@ -63,4 +63,5 @@ STREAMED_TEXT_BYTES = MIB  # of one operation, in `flow`
 # `view` holds what it shows, so it stops reading at either of these.
 VIEWED_RECORDS = 2_000_000
 VIEWED_BYTES = 2048 * MIB
+
 SCAPY_FRAMES = 50  # in one segment, as scapy nests layers by recursion; the rest stay Raw
