@@ -10,7 +10,7 @@ from dissectors.json_values import EncodeError, bytes_from_json, fields_from_jso
 from dissectors.protocol.catalogue import BY_CODE, HEADER, HEADER_SIZE, MAGIC, SIGNATURE
 from dissectors.protocol.layout import Layout
 from dissectors.protocol.message import CLIENT, SERVER, MessageType, Role
-from dissectors.records import Connection, decode_frame
+from dissectors.records import Connection, Frame, decode_frame
 from dissectors.rules import catalogue  # noqa: F401  (registers the checks)
 from dissectors.rules.one_frame import checker
 from dissectors.text import suggestion
@@ -19,7 +19,7 @@ _CONTENTS = ("type", "header", "meta", "layout", "meta_rest", "body", "masked")
 _WHEREABOUTS = ("time", "conn", "sender", "src", "dst", "transport")
 _IGNORED = ("raw", "op", "length", "number", "packet", "findings")
 _KEYS = frozenset((*_CONTENTS, *_WHEREABOUTS, *_IGNORED))
-_USUAL_HEADER = dict(zip(HEADER.by_name, HEADER.decode(SIGNATURE.ljust(HEADER_SIZE, b"\0")), strict=True)) | {
+USUAL_HEADER = dict(zip(HEADER.by_name, HEADER.decode(SIGNATURE.ljust(HEADER_SIZE, b"\0")), strict=True)) | {
     "header_len": HEADER_SIZE
 }
 _checker = cache(checker)
@@ -55,7 +55,7 @@ def encode_record(record: Mapping[str, Any], *, force: bool = False) -> bytes:
     if record.get("meta_rest") is not None:
         meta += bytes_from_json(record["meta_rest"], "meta_rest")
     lengths = {"meta_len": len(meta), "body_len": len(body)}
-    data = HEADER.encode((_USUAL_HEADER | {"msg_type": kind.code} | lengths | header).values()) + meta + body
+    data = HEADER.encode((USUAL_HEADER | {"msg_type": kind.code} | lengths | header).values()) + meta + body
     if not force:
         _compare(header, lengths, "header")
         if body and "hex" not in record["body"]:
@@ -72,6 +72,14 @@ def encode_body(value: object, kind: MessageType, stated: Mapping[str, int]) -> 
         return (BODIES.get(kind.body) or BODIES["bytes"]).from_json(value, kind, stated)
     except RecursionError:
         raise EncodeError("body", "nested too deeply") from None
+
+
+def check_frame(data: bytes, sender: Role | None = None) -> Frame:
+    """The frame by itself, with the findings of the one-frame rules."""
+    frame = decode_frame(data, Connection(number=0, roles_proven=sender is not None))
+    frame.sender = sender or frame.type.sender
+    _checker(frame.type)(frame)
+    return frame
 
 
 def stated_sender(record: Mapping[str, Any]) -> Role | None:
@@ -122,9 +130,6 @@ def _compare(stated: Mapping[str, int], actual: Mapping[str, int], path: str) ->
 def _obey_rules(data: bytes, sender: Role | None) -> None:
     if not data.startswith(MAGIC):
         raise FaultyFrameError("header.magic", "breaks frame.magic: expected NNRP")
-    frame = decode_frame(data, Connection(roles_proven=sender is not None))
-    frame.sender = sender or frame.type.sender
-    _checker(frame.type)(frame)
-    for finding in frame.findings:
+    for finding in check_frame(data, sender).findings:
         if finding.severity == ERROR:
             raise FaultyFrameError(finding.field or "type", f"breaks {finding.rule}: {finding.message}")
