@@ -65,3 +65,17 @@ VIEWED_RECORDS = 2_000_000
 VIEWED_BYTES = 2048 * MIB
 
 SCAPY_FRAMES = 50  # in one segment, as scapy nests layers by recursion; the rest stay Raw
+
+# `diff` keeps frames for its explanations in a temporary file, once a capture's have outgrown this.
+DIFF_SPOOL_BYTES = 8 * MIB
+DIFF_DIFFERENCES = 1000  # explained field by field; later ones are only counted
+DIFF_DIFFERENCES_PRINTED = 20  # as text; -T json has all that were explained
+DIFF_CHANGES = 12  # listed for one body
+DIFF_EDITS = 64  # searched for exactly in one stretch of frames, before it is split at its unique frames
+DIFF_SEARCH_STEPS = 300_000  # for that search, besides one a frame; past them frames are paired by position
+DIFF_JSON_DEPTH = 64  # a deeper body is compared as text
+
+PLAN_BYTES = 16 * MIB  # a conformance plan, results or evidence file
+SCENARIO_FRAMES = 10_000  # kept of one session; a longer one can fail a scenario, but not pass it
+SCENARIO_SESSIONS = 10_000  # searched for scenarios
+SCENARIO_BODY_BYTES = 64 * MIB  # frames kept over all those sessions
