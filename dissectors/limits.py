@@ -73,7 +73,7 @@ DIFF_DIFFERENCES_PRINTED = 20  # as text; -T json has all that were explained
 DIFF_CHANGES = 12  # listed for one body
 DIFF_EDITS = 64  # searched for exactly in one stretch of frames, before it is split at its unique frames
 DIFF_SEARCH_STEPS = 300_000  # for that search, besides one a frame; past them frames are paired by position
-DIFF_JSON_DEPTH = 64  # a deeper body is compared as text
+DIFF_JSON_BYTES = 4 * MIB  # a longer body is compared as text
 
 PLAN_BYTES = 16 * MIB  # a conformance plan, results or evidence file
 SCENARIO_FRAMES = 10_000  # kept of one session; a longer one can fail a scenario, but not pass it
