@@ -30,6 +30,19 @@ def _compiled(context: click.Context, parameter: click.Parameter, text: str | No
     return compile_filter(text)
 
 
+def _complete_filter(context: click.Context, parameter: click.Parameter, text: str) -> list[str]:
+    """A shell replaces the whole argument, so each completion repeats what comes before the last word."""
+    from nnrpdump.filters.completion import complete, last_word
+
+    return [text.removesuffix(last_word(text)) + word for word in complete(text)]
+
+
+def _complete_column(context: click.Context, parameter: click.Parameter, word: str) -> list[str]:
+    from nnrpdump.filters.completion import complete_field
+
+    return complete_field(word)
+
+
 def _stacked(*decorators: Decorator) -> Decorator:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -43,7 +56,13 @@ def _stacked(*decorators: Decorator) -> Decorator:
 FILE = click.Path(allow_dash=True, readable=False)
 
 filter_option = click.option(
-    "-Y", "--filter", "matches", metavar="FILTER", callback=_compiled, help="Only frames that match a display filter."
+    "-Y",
+    "--filter",
+    "matches",
+    metavar="FILTER",
+    callback=_compiled,
+    shell_complete=_complete_filter,
+    help="Only frames that match a display filter.",
 )
 secrets_option = click.option("--show-secrets", is_flag=True, help="Do not mask auth blocks and resume tokens.")
 decoding_options = _stacked(
@@ -88,7 +107,14 @@ def view_options(command: Command) -> Command:
     @click.option("-c", "count", type=click.IntRange(1), metavar="N", help="Stop after showing N frames.")
     @click.option("-n", "numbers", is_flag=True, help="Numbers in place of registry names.")
     @click.option("-T", "format", type=click.Choice(["text", "json", "fields", "csv"]), help="Output format.")
-    @click.option("-e", "columns", multiple=True, metavar="FIELD", help="A column for -T fields or csv; repeatable.")
+    @click.option(
+        "-e",
+        "columns",
+        multiple=True,
+        metavar="FIELD",
+        shell_complete=_complete_column,
+        help="A column for -T fields or csv; repeatable.",
+    )
     @click.option("-w", "write", type=FILE, metavar="FILE", help="Also save a capture: .pcap, or else pcapng.")
     @wraps(command)
     def with_view(format: str | None, columns: tuple[str, ...], numbers: bool, **options: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The protocol and the rules, described from their declarations: for `explain`, and for the pages under docs/."""
