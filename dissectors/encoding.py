@@ -58,8 +58,7 @@ def encode_record(record: Mapping[str, Any], *, force: bool = False) -> bytes:
     data = HEADER.encode((USUAL_HEADER | {"msg_type": kind.code} | lengths | header).values()) + meta + body
     if not force:
         _compare(header, lengths, "header")
-        if body and "hex" not in record["body"]:
-            _compare(stated, {name: implied[name] for name in kind.blocks or () if name in implied}, "meta")
+        _compare(stated, {name: implied[name] for name in kind.blocks or () if name in implied}, "meta")
         _obey_rules(data, sender)
     return data
 
@@ -69,7 +68,7 @@ def encode_body(value: object, kind: MessageType, stated: Mapping[str, int]) -> 
     if value is None:
         return b"", {}
     try:
-        return (BODIES.get(kind.body) or BODIES["bytes"]).from_json(value, kind, stated)
+        return BODIES[kind.body].from_json(value, kind, stated)
     except RecursionError:
         raise EncodeError("body", "nested too deeply") from None
 

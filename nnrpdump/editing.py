@@ -1,16 +1,16 @@
 """What --set and --drop do to a frame, for `edit` and `proxy`. No rule stands in the way: bad frames are the point."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from dissectors.bodies import body_of, content
 from dissectors.encoding import encode_body
-from dissectors.json_values import EncodeError, bytes_from_json, value_from_json
+from dissectors.json_values import EncodeError, value_from_json
 from dissectors.protocol.catalogue import HEADER, HEADER_SIZE, TYPES
 from dissectors.protocol.layout import Field, Layout
-from dissectors.records import Frame
+from dissectors.records import Frame, decode_frame
 from dissectors.text import printable, suggestion
 from nnrpdump.errors import Error
 
@@ -35,7 +35,7 @@ class Editor:
         self.drop = drop
         self.unfit: Counter[str] = Counter()  # by assignment, the frames that had no field to take it
         self._assignments: list[_Assignment] = []
-        self._body: bytes | None = None
+        self._body: dict[str, str] | None = None
         for text in assignments:
             name, equals, value = text.partition("=")
             name = name.strip().lower().removeprefix("nnrp.")
@@ -43,7 +43,8 @@ class Editor:
                 if not (equals and name):
                     raise Error(f"--set {printable(text)}: expected FIELD=VALUE, such as reason_code=superseded")
                 if name in _BODY_NAMES:
-                    self._body = bytes_from_json(value, name) if name == "body.hex" else os.fsencode(value)
+                    self._body = {"hex" if name == "body.hex" else "text": value}
+                    content.from_json(self._body, "body")
                 else:
                     self._assignments.append(_parse(text, _ALIASES.get(name, name), value))
             except EncodeError as error:
@@ -60,10 +61,9 @@ class Editor:
             self._resolve(assignment, frame, header, meta)
         rest = wire[HEADER_SIZE + layout.size :]
         if self._body is not None:
-            rest = wire[HEADER_SIZE + layout.size : HEADER_SIZE + frame.meta_len] + self._body
-            header = {"body_len": len(self._body)} | header
-            _, implied = encode_body({"hex": self._body.hex()}, frame.type, meta)
-            meta = dict.fromkeys(frame.type.blocks or (), 0) | implied | meta
+            body, implied = _new_body(decode_frame(wire, frame.conn), self._body, meta)
+            rest = wire[HEADER_SIZE + layout.size : HEADER_SIZE + frame.meta_len] + body
+            header, meta = {"body_len": len(body)} | header, implied | meta
         return _changed(HEADER, wire, 0, header) + _changed(layout, wire, HEADER_SIZE, meta) + rest
 
     def _resolve(self, assignment: _Assignment, frame: Frame, header: dict[str, int], meta: dict[str, int]) -> None:
@@ -77,6 +77,22 @@ class Editor:
                 header[field.name] = value
         if not (own or assignment.header):
             self.unfit[assignment.text] += 1
+
+
+def _new_body(frame: Frame, given: dict[str, str], changes: dict[str, int]) -> tuple[bytes, dict[str, int]]:
+    """Hex is the whole body. Text is too, but in a submit or a result it takes the place of the typed payloads."""
+    blocks = dict.fromkeys(frame.type.blocks or (), 0)
+    kept = {name: value for name, value in zip(frame.layout.by_name, frame.meta, strict=True) if name not in blocks}
+    body: dict[str, Any] = given
+    if "text" in given and frame.type.body == "regions":
+        old = body_of(frame).to_json(frame, False)
+        if "payloads" in old:
+            first = old["payloads"][0] if old["payloads"] else {}
+            body = old | {"payloads": [{key: first[key] for key in first if key not in content.KEYS} | given]}
+        elif "bare" in old:
+            body = {"bare": given}
+    data, implied = encode_body(body, frame.type, kept | changes)
+    return data, blocks | implied
 
 
 def _changed(layout: Layout, data: bytes, offset: int, changes: dict[str, int]) -> bytes:

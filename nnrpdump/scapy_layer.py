@@ -70,11 +70,11 @@ class NNRP(Packet):
         at = 0
         while _starts_a_frame(data[at : at + HEADER_SIZE]):
             length = HEADER_SIZE + sum(LENGTHS.unpack_from(data, at))
-            if length > limits.FRAME_BYTES:
-                return cls(data)
-            at += length
+            at = at + length if length <= limits.FRAME_BYTES else len(data)
         unfinished = at > len(data) or (at < len(data) and MAGIC.startswith(data[at : at + len(MAGIC)]))
-        return None if unfinished else cls(data)
+        if unfinished:
+            return None
+        return cls(data) if at else Raw(data)
 
     def guess_payload_class(self, payload: bytes) -> type[Packet]:
         kind = BY_CODE[self.msg_type]
@@ -150,7 +150,8 @@ def _layer(kind: MessageType) -> type[Message]:
 
 
 def _under_tcp(segment: Packet, payload: bytes) -> type[Packet]:
-    return NNRP if _starts_a_frame(payload) else _other_payload(segment, payload)
+    # TCPSession chooses a stream's class at its first segment, which is empty.
+    return NNRP if not payload or _starts_a_frame(payload) else _other_payload(segment, payload)
 
 
 LAYERS = {name: _layer(kind) for name, kind in TYPES.items()}

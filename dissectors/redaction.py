@@ -1,0 +1,139 @@
+"""Blanks all that an application put in a frame, and keeps its length and the protocol's structure.
+
+Everything after the metadata's fields is blanked unless it is known to be structure. A blank keeps what the rules ask
+of the original: zeros stay zeros, text stays text, JSON stays JSON, and other bytes stay unreadable.
+"""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from itertools import chain
+
+from msgspec.structs import replace
+
+from dissectors import limits
+from dissectors.bodies import body_of, content, json_text, openai
+from dissectors.carriers.detect import opens_nnrp
+from dissectors.protocol.catalogue import HEADER_SIZE, MAGIC
+from dissectors.records import Event, Frame, decode_frame
+from dissectors.secrets import MASK
+from dissectors.tree import Node
+
+# Leaves that are structure although no layout declares them.
+_TABLES = ("token", "tile_ids", "codec_table", "length_table")
+# Entries whose place follows from the prelude, and so cannot be payload that a wrong length has exposed.
+_MEASURED = re.compile(r"body\.(prelude|bare|references|payloads|extension_frames)\b")
+_JSON_TOKEN = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|-?[0-9][0-9.eE+-]*', re.DOTALL)
+_KEY_END = re.compile(rb"\s*:")
+
+# What the openai-compatible profile itself says, as opposed to its users.
+_KEPT_COUNTS = frozenset(
+    {"index", "prompt_tokens", "completion_tokens", "input_tokens", "output_tokens", "total_tokens"}
+)
+_IDS = frozenset({"item_id", "call_id"})
+_KEPT_KEYS = frozenset(
+    chain(_KEPT_COUNTS, openai.REQUEST_KEYS, *openai.EVENT_KEYS.values(), ("type", "code", "message", "model"))
+) | {"messages", "role", "content", "input", "stream"}
+_KEPT_VALUES = {"schema_version": (openai.PROFILE,), "operation": openai.OPERATIONS, "type": tuple(openai.EVENT_KEYS)}
+
+
+class Redactor:
+    def __init__(self) -> None:
+        self._key = secrets.token_bytes(32)  # never written, so that a stand-in cannot be traced to its id
+
+    def frame(self, frame: Frame) -> bytes:
+        """The frame's bytes, redacted. It may be masked or partial."""
+        data = frame.wire
+        if frame.length > limits.FRAME_BYTES and not opens_nnrp(data):
+            return _blank_text_after_magic(data)
+        start, body_at = HEADER_SIZE + frame.layout.size, HEADER_SIZE + frame.meta_len
+        pieces = [data[:start], self._blank(data[start:body_at])]
+        if len(data) > body_at:
+            whole = decode_frame(data, frame.conn)
+            body = body_of(whole)
+            nodes = body.nodes(whole, True)
+            exact = set(_paths(body.to_json(whole, True), "body")) if any(node.children for node in nodes) else set()
+            pieces += self._pieces(nodes, data, exact, False)
+        return b"".join(pieces)
+
+    def event(self, event: Event) -> Event:
+        if event.partial:
+            data = self.frame(event.partial)
+            return replace(event, partial=decode_frame(data, event.partial.conn), data=event.data and data)
+        if event.kind == "stray":
+            return replace(event, data=MASK * len(event.data))
+        # Less than a header.
+        is_header = len(event.data) >= 8 and opens_nnrp(event.data)
+        return replace(event, data=event.data if is_header else _blank_text_after_magic(event.data))
+
+    def _pieces(self, nodes: list[Node], data: bytes, exact: set[str], trusted: bool) -> Iterator[bytes]:
+        for node in nodes:
+            piece = data[node.offset : node.offset + node.size]
+            if node.children:
+                yield from self._pieces(node.children, data, exact, _is_structure(node, data, exact, trusted))
+            elif trusted and (node.declared or node.label in _TABLES):
+                yield piece
+            else:
+                yield self._blank(piece)
+
+    def _blank(self, data: bytes) -> bytes:
+        if data.count(0) == len(data):
+            return data
+        if json_text.parse_object(data) is not None:
+            return self._blank_json(data)
+        return (MASK if content.is_text(data) else b"\xff") * len(data)
+
+    def _blank_json(self, data: bytes) -> bytes:
+        key = ""
+
+        def blank(match: re.Match[bytes]) -> bytes:
+            nonlocal key
+            token, owner = match[0], key
+            key = ""
+            if not token.startswith(b'"'):
+                return token if owner in _KEPT_COUNTS else b"0".ljust(len(token))
+            words = json.loads(token.decode(errors="replace"))
+            if _KEY_END.match(data, match.end()):
+                key = words
+            if key in _KEPT_KEYS or (not key and words in _KEPT_VALUES.get(owner, ())):
+                return token
+            size = min(len(words.encode(errors="replace")), len(token) - 2)
+            stand_in = MASK * size
+            if owner in _IDS and not key:
+                # The rules pair tool calls by their ids, so equal ones must stay equal and others differ.
+                stand_in = hashlib.shake_128(self._key + ascii(words).encode()).hexdigest(size).encode()[:size]
+            return (b'"' + stand_in + b'"').ljust(len(token))
+
+        return _JSON_TOKEN.sub(blank, data)
+
+
+def _is_structure(group: Node, data: bytes, exact: set[str], inside_structure: bool) -> bool:
+    """Whether a group's fields really are fields. Behind a wrong length, they may be somebody's payload."""
+    if group.label == "camera":
+        return False
+    if group.label == "value":
+        return inside_structure
+    if _MEASURED.match(group.path):
+        return True
+    # Every entry holds a length, whose high byte is 0. Text has no such byte.
+    fields = b"".join(data[node.offset : node.offset + node.size] for node in group.children if node.declared)
+    return 0 in fields and (group.path in exact or group.path.endswith("[0]") or group.path.startswith("body.tokens"))
+
+
+def _paths(value: object, path: str) -> Iterator[str]:
+    """The entries in a body's JSON, which lists only those that fill their place exactly."""
+    if isinstance(value, dict):
+        yield path
+        for key, member in value.items():
+            if key not in content.KEYS:
+                yield from _paths(member, f"{path}.{key}")
+    elif isinstance(value, list):
+        for index, member in enumerate(value):
+            yield from _paths(member, f"{path}[{index}]")
+
+
+def _blank_text_after_magic(data: bytes) -> bytes:
+    """Text that happens to start with the magic reads as a header."""
+    return data[: len(MAGIC)].ljust(len(data), MASK)

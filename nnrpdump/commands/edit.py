@@ -1,0 +1,55 @@
+from collections.abc import Callable
+
+import click
+
+from dissectors.records import Record
+from nnrpdump.capture import Capture, Source
+from nnrpdump.commands.options import FILE, filter_option, source_options
+from nnrpdump.output.progress import progress_bar
+
+
+@click.command("edit")
+@source_options
+@filter_option
+@click.option(
+    "--set", "assignments", multiple=True, metavar="FIELD=VALUE", help="Change a field, body or body.hex; repeatable."
+)
+@click.option("--drop", is_flag=True, help="Remove the frames.")
+@click.option("--redact", is_flag=True, help="Blank the secrets and payloads of all frames, for a bug report.")
+@click.option(
+    "-o", "--output", required=True, type=FILE, metavar="OUT", help=".pcap, .pcapng, .bin or .hex; - is pcapng."
+)
+def command(
+    source: Source,
+    matches: Callable[[Record], bool] | None,
+    assignments: tuple[str, ...],
+    drop: bool,
+    redact: bool,
+    output: str,
+) -> None:
+    """Change, remove or redact frames in a capture.
+
+    -Y chooses the frames for --set and --drop. The output holds the NNRP connections only, as plain TCP, with their
+    lengths, sequence numbers and checksums recomputed.
+
+    \b
+    Examples:
+      nnrpdump edit run.pcap -Y 'type == CANCEL' --set reason_code=superseded -o new.pcap
+      nnrpdump edit run.pcap -Y 'number == 7' --drop -o new.pcap
+      nnrpdump edit run.pcap --redact -o report.pcapng
+    """
+    from nnrpdump.editing import Editor
+    from nnrpdump.rewriting import Rewrite
+    from nnrpdump.writing.outputs import record_file
+
+    if drop and not matches:
+        raise click.UsageError("--drop needs -Y, to choose the frames")
+    if matches and not (assignments or drop or redact):
+        raise click.UsageError("-Y needs --set or --drop; `nnrpdump read -Y FILTER -w OUT` saves chosen frames")
+    editor = Editor(assignments, drop) if assignments or drop else None
+    capture = Capture(source)
+    rewrite = Rewrite(capture, editor, matches, redact=redact)
+    with record_file(output, source.inputs) as writer, progress_bar(capture):
+        rewrite.run(writer)
+    for line in rewrite.summary():
+        click.echo(f"nnrpdump: {line}", err=True)

@@ -1,0 +1,87 @@
+"""One pass of `edit` over a capture, and the account that it gives of itself."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from dissectors.findings import NOTE
+from dissectors.records import Event, Frame, Record, decode_frame
+from dissectors.redaction import Redactor
+from dissectors.text import plural, printable
+from nnrpdump.capture import Capture
+from nnrpdump.editing import Editor
+from nnrpdump.errors import Error
+from nnrpdump.writing.outputs import BareBytes
+from nnrpdump.writing.synthesis import Synthesizer, is_in_the_stream
+
+
+class Rewrite:
+    def __init__(
+        self, capture: Capture, editor: Editor | None, matches: Callable[[Record], bool] | None, *, redact: bool
+    ) -> None:
+        self.capture, self.editor, self.matches = capture, editor, matches
+        self.redactor = Redactor() if redact else None
+        self.chosen = self.changed = self.redacted = 0
+        self.left_out: Counter[tuple[str, bool]] = Counter()  # by rule, and whether it is more than a note
+        self.decrypted = False
+
+    def run(self, writer: Synthesizer | BareBytes) -> None:
+        """Raises `Error` where the output would not be what was asked for."""
+        for record in self.capture:
+            if isinstance(record, Event):
+                self._account_for(record, writer)
+                writer.write(self.redactor.event(record) if self.redactor else record)
+            elif (data := self._new_bytes(record)) is not None:
+                self.decrypted |= record.conn.transport in ("tls", "wss", "quic")
+                writer.write(replace(record, head=data, rest=None, unmasked=None))
+        if not self.capture.frames:
+            raise Error(f"{self.capture.explain_no_frames()}; nothing was written")
+        if not self.chosen:
+            raise Error(f"the filter matches none of {plural(self.capture.frames, 'frame')}; nothing was written")
+        for assignment, count in self.editor.unfit.items() if self.editor else ():
+            if count == self.chosen:
+                raise Error(f"no chosen frame has a field that takes {printable(assignment)}; nothing was written")
+
+    def summary(self) -> Iterator[str]:
+        editor, frames = self.editor, plural(self.capture.frames, "frame")
+        if editor:
+            yield f"{'dropped' if editor.drop else 'changed'} {self.changed:,} of {frames}"
+            for assignment, count in editor.unfit.items():
+                yield f"{plural(count, 'chosen frame')} had no field that takes {printable(assignment)}"
+        if self.redactor:
+            whatever = ", whatever the filter" if self.matches else ""
+            yield f"redacted {frames}{whatever}; {self.redacted:,} had something to blank"
+        elif self.decrypted:
+            yield "the output is decrypted, and holds any secrets; --redact blanks them"
+        if not (editor or self.redactor):
+            yield f"copied {frames}"
+        others = self.capture.dissector.context.others
+        if what := ", ".join(plural(count, noun) for noun, count in others.most_common() if count):
+            yield f"left out, as not readable NNRP: {what}"
+        for (rule, grave), count in self.left_out.items():
+            marked = "; the output is marked as incomplete" if grave else ""
+            yield f"left out the cause of {plural(count, f'{rule} finding')}{marked}"
+
+    def _new_bytes(self, frame: Frame) -> bytes | None:
+        data = frame.wire
+        # First, so that what --set does to a frame cannot make its payload look like structure.
+        if self.redactor:
+            blanked = self.redactor.frame(frame)
+            self.redacted += blanked != data
+            data = blanked
+        if self.matches and not self.matches(frame):
+            return data
+        self.chosen += 1
+        if not self.editor:
+            return data
+        edited = self.editor.apply(decode_frame(data, frame.conn))
+        self.changed += edited != data
+        return edited
+
+    def _account_for(self, event: Event, writer: Synthesizer | BareBytes) -> None:
+        faults = [finding for finding in event.findings if finding.severity != NOTE]
+        if isinstance(writer, BareBytes) and faults and event.kind not in ("end", "stray", "truncated"):
+            raise Error(f"bare bytes would hide {faults[0].rule} ({faults[0].message}); write .pcap or .pcapng")
+        if event.kind != "end" and not is_in_the_stream(event):
+            self.left_out.update((finding.rule, finding.severity != NOTE) for finding in event.findings)
