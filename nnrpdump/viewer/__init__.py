@@ -1,0 +1,1 @@
+"""`view`: the three-pane browser."""

@@ -1,0 +1,110 @@
+"""Which records the list shows. Long scans go in short turns, so that keys are served in between."""
+
+import asyncio
+import time
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+
+from dissectors.records import Frame, Record
+from nnrpdump.errors import Error
+from nnrpdump.output.lines import Lines
+from nnrpdump.output.terminal import Terminal
+from nnrpdump.viewer.loader import Loader
+
+TURN_SECONDS = 0.01
+REST_SECONDS = 0.003
+_STRIDE = 256  # records between looks at the clock
+
+
+class Listing:
+    def __init__(self, loader: Loader, text: str = "") -> None:
+        """Raises `FilterError`."""
+        self.text, self._records = text.strip(), loader.records
+        self.rows = array("L")  # indexes in the loader's records
+        self.scanned = 0
+        self._matches: Callable[[Record], bool] | None = None
+        if self.text:
+            from nnrpdump.filters import compile_filter
+
+            self._matches = compile_filter(text)
+
+    @property
+    def is_behind(self) -> bool:
+        return self.scanned < len(self._records)
+
+    def catch_up(self) -> None:
+        """One turn."""
+        records, matches, until = self._records, self._matches, time.monotonic() + TURN_SECONDS
+        while self.is_behind and time.monotonic() < until:
+            fresh = range(self.scanned, min(self.scanned + _STRIDE, len(records)))
+            self.rows.extend([index for index in fresh if matches(records[index])] if matches else fresh)
+            self.scanned = fresh.stop
+
+    def admits(self, index: int) -> bool:
+        return self._matches is None or self._matches(self._records[index])
+
+    def nearest_row(self, index: int) -> int:
+        return max(min(bisect_left(self.rows, index), len(self.rows) - 1), 0)
+
+    async def find(self, indexes: Sequence[int], start: int, step: int, test: Callable[[Record], bool]) -> int | None:
+        """The first of the sorted `indexes` past `start`, going round the end, that is listed and passes the test."""
+        until = time.monotonic() + TURN_SECONDS
+        for place in _around(indexes, start, step):
+            index = indexes[place]
+            if self.admits(index) and test(self._records[index]):
+                return index
+            if time.monotonic() > until:
+                await asyncio.sleep(REST_SECONDS)
+                until = time.monotonic() + TURN_SECONDS
+        return None
+
+
+def _around(indexes: Sequence[int], start: int, step: int) -> Iterable[int]:
+    if step > 0:
+        split = bisect_right(indexes, start)
+        return chain(range(split, len(indexes)), range(split))
+    split = bisect_left(indexes, start)
+    return chain(reversed(range(split)), reversed(range(split, len(indexes))))
+
+
+def frame_of(record: Record) -> Frame | None:
+    """The frame whose fields and bytes a record shows."""
+    return record if isinstance(record, Frame) else record.partial
+
+
+class Search:
+    """Text in a record's line, findings or bytes, in either case; or bytes, written as `hex:4e 4e`."""
+
+    def __init__(self, query: str) -> None:
+        self.query, self._lines = query, Lines(Terminal())
+        self._is_hex = query.lower().startswith("hex:")
+        try:
+            self._bytes = bytes.fromhex(query[4:]) if self._is_hex else query.encode(errors="replace").lower()
+        except ValueError:
+            raise Error("expected pairs of hex digits, as in hex:4e 4e 52 50") from None
+
+    def offset(self, record: Record) -> int | None:
+        if (frame := frame_of(record)) is None:
+            return None
+        at = (frame.raw if self._is_hex else frame.raw.lower()).find(self._bytes)
+        return None if at < 0 else at
+
+    def matches(self, record: Record) -> bool:
+        if self.offset(record) is not None:
+            return True
+        return not self._is_hex and self.query.casefold() in self._lines.record(record).casefold()
+
+
+def operation_filter(frame: Frame, loader: Loader) -> str:
+    """Ids are reused: on other connections, in other sessions, and by a later session with the same id."""
+    terms = [f"conn == {frame.conn.number}", f"header.session_id == {frame.session_id}"]
+    terms.append(f"header.frame_id == {frame.frame_id}" if frame.op is None else f"op == {frame.op}")
+    openings = loader.openings.get((frame.conn, frame.session_id), [])
+    later = bisect_right(openings, frame.number)
+    if later > 1 or (later == 1 and not frame.conn.start_seen):
+        terms.append(f"number > {openings[later - 1]}")
+    if later < len(openings):
+        terms.append(f"number < {openings[later]}")
+    return " && ".join(terms)

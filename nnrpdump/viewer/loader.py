@@ -1,0 +1,86 @@
+"""Reads a capture on a thread of its own, into lists that the screen may read at any time: they only grow."""
+
+import threading
+from array import array
+from collections import Counter, defaultdict
+
+from dissectors import limits, text
+from dissectors.findings import Severity
+from dissectors.records import Connection, Frame, Record
+from nnrpdump.capture import Capture
+from nnrpdump.output.lines import is_silent
+
+_FIRST_SCREEN = 200  # records
+_PATIENCE_SECONDS = 0.3
+
+
+class Loader:
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self.records: list[Record] = []
+        self.frames = array("L")  # by frame number less one: its index in `records`
+        self.flagged = array("L")  # the indexes of records with findings
+        self.severities: Counter[Severity] = Counter()
+        self.openings: defaultdict[tuple[Connection, int], list[int]] = defaultdict(list)  # each use of a session id
+        self.bytes_read = 0
+        self.is_done = False
+        self.failure: Exception | None = None
+        self.stopped_at = ""  # the limit that was reached
+        self._held = 0
+        self._has_enough, self._may_run = threading.Event(), threading.Event()
+        self._is_closed = False
+        capture.on_progress = self._advance
+
+    def start(self) -> None:
+        """Reads a screenful, then waits for `resume`, since it would slow the screen's start severalfold."""
+        self._may_run.set()
+        threading.Thread(target=self._read, daemon=True).start()
+        self._has_enough.wait(_PATIENCE_SECONDS)
+        self._may_run.clear()
+        if self.failure:
+            raise self.failure
+
+    def resume(self) -> None:
+        self._may_run.set()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._may_run.set()
+
+    def _advance(self, size: int) -> None:
+        self.bytes_read += size
+        self._may_run.wait()
+
+    def _read(self) -> None:
+        try:
+            for batch in self.capture.batches():
+                self._add(batch)
+                if self._held > limits.VIEWED_BYTES:
+                    self.stopped_at = text.size(limits.VIEWED_BYTES)
+                elif len(self.records) > limits.VIEWED_RECORDS:
+                    self.stopped_at = text.plural(limits.VIEWED_RECORDS, "record")
+                if self.stopped_at or self._is_closed:
+                    return
+                if len(self.records) >= _FIRST_SCREEN:
+                    self._has_enough.set()
+        except Exception as error:  # the main thread raises it
+            self.failure = error
+        finally:
+            self.is_done = True
+            self._has_enough.set()
+
+    def _add(self, batch: list[Record]) -> None:
+        records = self.records
+        for record in batch:
+            if is_silent(record):
+                continue
+            index = len(records)
+            records.append(record)
+            if isinstance(record, Frame):
+                self.frames.append(index)
+                self._held += record.body_len
+                if record.type.name == "SESSION_OPEN_ACK":
+                    self.openings[record.conn, record.session_id].append(record.number)
+            if record.findings:
+                self.flagged.append(index)
+                self.severities.update(finding.severity for finding in record.findings)
