@@ -1,0 +1,185 @@
+"""Compares two connections that answer to each other."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import NamedTuple
+
+from dissectors.protocol.message import CLIENT, SERVER, Role
+from dissectors.records import Event
+from nnrpdump.diffing.alignment import Aligner, equal_pairs
+from nnrpdump.diffing.comparison import ABSENT, Change, Difference
+from nnrpdump.diffing.digest import Row, Talk
+from nnrpdump.diffing.identity import Misstep, Renaming, misstep_change, missteps
+from nnrpdump.diffing.pairing import Lane, Matching, pair_frames, pair_subjects, unpaired
+from nnrpdump.diffing.terms import Terms
+
+
+class Suspect(NamedTuple):
+    """Frames that look different. Their bytes are read again only if they are among the first."""
+
+    position: float  # among A's frames
+    exchange: "Exchange"
+    a: Row | None
+    b: Row | None
+    moved: bool = False
+
+
+@dataclass
+class Exchange:
+    a: Talk
+    b: Talk
+    terms: Terms
+
+    def __post_init__(self) -> None:
+        self.excused = 0  # frames that one has where the other's capture has a hole
+        self.conns = self.a.conn.number, self.b.conn.number
+        self._renaming = Renaming(())
+        self._missteps: dict[Row, list[Misstep]] = {}
+        self._regrouped = False
+
+    def suspects(self, aligner: Aligner) -> list[Suspect]:
+        a, b = self.a, self.b
+        # A bare dump does not say who sent what, so then both directions are taken as one.
+        mixed = a.conn.mixed or b.conn.mixed
+        sides = [(None, None)] if mixed else [(a.client, b.client), (1 - a.client, 1 - b.client)]
+        ours, theirs = [a.rows(side) for side, _ in sides], [b.rows(side) for _, side in sides]
+        if _has_several_sessions(ours) and _has_several_sessions(theirs):
+            self._regrouped = True
+            _group_by_session(ours)
+            _group_by_session(theirs)
+        labels = pair_subjects(ours, theirs, aligner)
+        matchings = [pair_frames(x, y, labels, aligner) for x, y in zip(ours, theirs, strict=True)]
+        for matching in matchings:
+            if not (a.conn.one_stream and b.conn.one_stream):
+                matching.moved.clear()  # frames on separate QUIC streams arrive in any order
+            if self._regrouped:
+                _pair_across_sessions(matching)
+        self._renaming = Renaming((m.a[i], m.b[j]) for m in matchings for i, j in m.pairs)
+        place = _placer(matchings)
+        found: list[Suspect] = []
+        for matching, (our_side, their_side) in zip(matchings, sides, strict=True):
+            found += self._altered(matching)
+            left, right = unpaired(matching.pairs, len(matching.a), len(matching.b))
+            found += [Suspect(row.number, self, row, None) for row in self._lacking(matching, left, 1, their_side)]
+            found += [Suspect(place(row), self, None, row) for row in self._lacking(matching, right, 0, our_side)]
+        return found
+
+    def identity_changes(self, a: Row, b: Row) -> list[Change]:
+        steps = [misstep_change(a, b, misstep) for misstep in self._missteps.get(a, ())]
+        return [*self._renaming.changes(a.naming, b.naming), *steps]
+
+    def _altered(self, matching: Matching) -> Iterator[Suspect]:
+        a, b, moved, broken = matching.a, matching.b, matching.moved, self._renaming.broken
+        steps = missteps((a[i], b[j]) for i, j in matching.pairs if not (moved and (i, j) in moved))
+        self._missteps |= steps
+        for pair in matching.pairs:
+            x, y = a[pair[0]], b[pair[1]]
+            differs = x.shape != y.shape or x in steps or (broken and (x.naming, y.naming) in broken)
+            if (differs or (moved and pair in moved)) and (x.shown or y.shown):
+                yield Suspect(x.number, self, x, y, pair in moved)
+
+    def _lacking(self, matching: Matching, indexes: list[int], which: int, side: int | None) -> Iterator[Row]:
+        """The rows at `indexes` that capture `which` (0 for A) provably lacks."""
+        talk, lane = (self.b, matching.a) if which else (self.a, matching.b)
+        holes = sorted(after for whose, after in talk.holes if side is None or whose in (None, side))
+        if talk.is_flawed and not talk.conn.start_seen:
+            holes.insert(0, 0)
+        unheard = talk.conn.excerpt or not (side is None or talk.conn.heard[side])
+        places, numbers = _landmarks(matching, which) if holes and not self._regrouped else ([], [])
+        for index in indexes:
+            if not lane[index].shown:
+                continue
+            at = bisect_left(places, index)
+            first = bisect_left(holes, numbers[at - 1] if at else 0)
+            if unheard or (first < len(holes) and (at == len(numbers) or holes[first] < numbers[at])):
+                self.excused += 1
+            else:
+                yield lane[index]
+
+    def others(self) -> Iterator[tuple[float, Difference]]:
+        """The differences that are not in frames, each with its position."""
+        a, b = self.a, self.b
+        last = a.last_number + 0.75
+        for role in (CLIENT, SERVER, None):
+            for x, y in zip_longest(_faults(a, role), _faults(b, role)):
+                unseen = (x is None and a.holes) or (y is None and b.holes)
+                if unseen or (x and y and x[1].text == y[1].text and not self._bytes_differ(x[1], y[1])):
+                    continue
+                note = "their bytes differ" if x and y and x[1].text == y[1].text else ""
+                change = Change("stream", x[1].text if x else ABSENT, y[1].text if y else ABSENT, note)
+                yield min(last, (x or y)[0] + 0.5), Difference("stray", role, self.conns, changes=[change])
+        if "end" not in self.terms.ignored and a.end and b.end and self._ends_differ(a.end, b.end):
+            yield last, Difference("end", None, self.conns, changes=[Change("end", _ending(a.end), _ending(b.end))])
+
+    def _bytes_differ(self, a: Event, b: Event) -> bool:
+        return self.terms.exact and a.data != b.data
+
+    def _ends_differ(self, a: Event, b: Event) -> bool:
+        if not (self.a.shows_end and self.b.shows_end):
+            return False
+        if "open" in (a.outcome, b.outcome):
+            # The capture may just have stopped early, so only a hang-up that cut the talk short stands out.
+            talk, end = (self.b, b) if a.outcome == "open" else (self.a, a)
+            abrupt = end.outcome == "reset" or (end.outcome == "closed" and end.sender == SERVER)
+            return abrupt and not (talk.ended_in_order or self.a.is_flawed or self.b.is_flawed)
+        if a.outcome != b.outcome:
+            return True
+        # After a farewell both sides hang up at once, and chance decides who is first.
+        is_race = self.a.ended_in_order and self.b.ended_in_order and not self.terms.exact
+        return not is_race and None not in (a.sender, b.sender) and a.sender != b.sender
+
+
+def _faults(talk: Talk, role: Role | None) -> list[tuple[int, Event]]:
+    return [(after, event) for after, event in talk.faults if event.sender == role]
+
+
+def _ending(end: Event) -> str:
+    return (
+        "still open when the capture ends" if end.outcome == "open" else f"{end.outcome} by the {end.sender or 'peer'}"
+    )
+
+
+def _has_several_sessions(lanes: list[Lane]) -> bool:
+    return len({row.naming.session for lane in lanes for row in lane} - {0}) > 1
+
+
+def _group_by_session(lanes: list[Lane]) -> None:
+    """Sessions run side by side, so only the order within each means something. The server's acks rank them."""
+    sessions = dict.fromkeys([0, *(row.naming.session for lane in reversed(lanes) for row in lane)])
+    ranks = {session: rank for rank, session in enumerate(sessions)}
+    for lane in lanes:
+        lane.sort(key=lambda row: ranks[row.naming.session])
+
+
+def _pair_across_sessions(matching: Matching) -> None:
+    """A frame that names the wrong session is one difference, though grouping has set it far apart."""
+    a, b = matching.a, matching.b
+    left, right = unpaired(matching.pairs, len(a), len(b))
+    matching.pairs = sorted(
+        matching.pairs + equal_pairs(((i, a[i].shape) for i in left), ((j, b[j].shape) for j in right))
+    )
+
+
+def _landmarks(matching: Matching, which: int) -> tuple[list[int], list[int]]:
+    """The pairs that cannot be mistaken for others: their indexes in the other lane, their numbers in `which`."""
+    counts = Counter(matching.keys[1 - which])
+    lane = matching.b if which else matching.a
+    pairs = [pair for pair in matching.pairs if counts[matching.keys[1 - which][pair[1 - which]]] == 1]
+    marks = sorted((pair[1 - which], lane[pair[which]].number) for pair in pairs if pair not in matching.moved)
+    return [place for place, _ in marks], [number for _, number in marks]
+
+
+def _placer(matchings: list[Matching]) -> Callable[[Row], float]:
+    """Places a frame that only B has: just after the partner of the last paired frame before it."""
+    numbers: list[tuple[int, int]] = []
+    if any(len(m.pairs) < len(m.b) for m in matchings):
+        numbers = sorted((m.b[j].number, m.a[i].number) for m in matchings for i, j in m.pairs)
+
+    def place(row: Row) -> float:
+        at = bisect_left(numbers, (row.number, 0))
+        return (numbers[at - 1][1] if at else 0) + 0.5
+
+    return place

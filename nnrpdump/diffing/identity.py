@@ -1,0 +1,93 @@
+"""Checks the ids and sequence numbers of paired frames, which agree in their pattern rather than their values."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+from dissectors import text
+from nnrpdump.diffing.comparison import Change
+from nnrpdump.diffing.digest import Row
+from nnrpdump.diffing.recipe import Naming, Slot, space_of, value_of
+
+RowPair = tuple[Row, Row]
+_Step = tuple[int, int, int, Row, Row]  # the number in A and in B, which of the frames' numbers it is, and the frames
+
+
+class Renaming:
+    """The one-to-one renaming of a connection's ids that the most paired frames agree with."""
+
+    def __init__(self, pairs: Iterable[RowPair]) -> None:
+        namings = Counter([(a.naming, b.naming) for a, b in pairs])
+        votes: dict[tuple[int, int], int] = {}
+        for (a, b), count in namings.items():
+            if a.recipe is b.recipe:
+                for names in zip(a.names, b.names, strict=True):
+                    votes[names] = votes.get(names, 0) + count
+        self._to_b, self._to_a = {0: 0}, {0: 0}
+        # The sort is stable, so in a tie the earlier frame, which is the one that introduced the id, is right.
+        for x, y in sorted(votes, key=votes.__getitem__, reverse=True):
+            if x not in self._to_b and y not in self._to_a and space_of(x) == space_of(y):
+                self._to_b[x], self._to_a[y] = y, x
+        self.broken = {
+            (a, b) for a, b in namings if a.recipe is b.recipe and tuple(map(self._to_b.get, a.names)) != b.names
+        }
+
+    def changes(self, a: Naming, b: Naming) -> Iterator[Change]:
+        if (a, b) not in self.broken:
+            return
+        for slot, x, y in zip(a.recipe.ids, a.names, b.names, strict=True):
+            if self._to_b.get(x) != y:
+                yield Change(slot.path, _digits(slot, x), _digits(slot, y), self._note(slot, x, y))
+                if slot.path == "header.session_id":
+                    return  # the other ids are that session's
+
+    def _note(self, slot: Slot, x: int, y: int) -> str:
+        if x and x in self._to_b:
+            return f"A's {_digits(slot, x)} is B's {_digits(slot, self._to_b[x])} in other frames"
+        if y and y in self._to_a:
+            return f"B's {_digits(slot, y)} is A's {_digits(slot, self._to_a[y])} in other frames"
+        return ""
+
+
+def _digits(slot: Slot, name: int) -> str:
+    return text.number(slot.field, value_of(name))
+
+
+Misstep = tuple[int, Row, Row]  # which of the frames' sequence numbers, and the pair of frames that it is held against
+
+
+def missteps(pairs: Iterable[RowPair]) -> dict[Row, list[Misstep]]:
+    """Where sequence numbers rise in one capture and not in the other, by A's frame.
+
+    Only paired frames are looked at, so a frame that one capture lacks disturbs nothing.
+    """
+    counters: defaultdict[object, list[_Step]] = defaultdict(list)
+    for a, b in pairs:
+        if a.sequences and a.naming.recipe is b.naming.recipe:
+            for which, counter in enumerate(zip(a.naming.counters, b.naming.counters, strict=True)):
+                counters[counter].append((a.sequences[which], b.sequences[which], which, a, b))
+    found: defaultdict[Row, list[Misstep]] = defaultdict(list)
+    for steps in counters.values():
+        wrong = _disagreeing(steps)
+        # Neighbours can agree while the whole order does not, as in 1 3 2 and 2 3 1.
+        for pair in wrong or _disagreeing(sorted(steps, key=lambda step: step[:2]))[:1]:
+            earlier, later = sorted(pair, key=lambda step: step[3].number)
+            found[later[3]].append((later[2], earlier[3], earlier[4]))
+    return found
+
+
+def _disagreeing(steps: Sequence[_Step]) -> list[tuple[_Step, _Step]]:
+    return [(p, q) for p, q in pairwise(steps) if (p[0] < q[0]) != (p[1] < q[1]) or (p[0] == q[0]) != (p[1] == q[1])]
+
+
+def misstep_change(a: Row, b: Row, misstep: Misstep) -> Change:
+    which, *earlier = misstep
+    path = a.naming.recipe.sequences[which].path
+
+    def told(row: Row, before: Row) -> str:
+        paths = [slot.path for slot in before.naming.recipe.sequences]
+        now, then = row.sequences[which], before.sequences[paths.index(path)]
+        relation = "above" if now > then else "below" if now < then else "equal to"
+        return f"{now}, {relation} the {then} of #{before.number}"
+
+    return Change(path, told(a, earlier[0]), told(b, earlier[1]))

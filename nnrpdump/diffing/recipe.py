@@ -1,0 +1,148 @@
+"""Splits a frame into what must be equal (its shape), the things that it names, and its sequence numbers."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from dissectors.protocol.catalogue import HEADER, HEADER_SIZE
+from dissectors.protocol.layout import Field, Layout, Names
+from dissectors.protocol.message import MessageType
+from dissectors.protocol.registries import SCOPE_FLAGS
+from dissectors.records import Frame
+from nnrpdump.diffing.terms import Part, Terms
+
+# A name is one integer, as there can be millions: the id's value, above that its session, above that its namespace.
+_SESSION_SHIFT, _SPACE_SHIFT = 64, 128
+_SPACES = {names: number for number, names in enumerate(Names, 1)}
+_PER_SESSION = (Names.FRAME, Names.OPERATION, Names.OBJECT)
+_FLOW_SCOPE = "meta.scope_kind"
+# What a frame is chiefly about: the first of these that it names.
+_SUBJECTS = (Names.FRAME, Names.OPERATION, Names.SESSION_OR_OPERATION, Names.OBJECT, Names.PROBE, Names.TRACE)
+
+
+def value_of(name: int) -> int:
+    return name & ((1 << _SESSION_SHIFT) - 1)
+
+
+def space_of(name: int) -> int:
+    return name >> _SPACE_SHIFT
+
+
+class Slot(NamedTuple):
+    path: str
+    field: Field
+    offset: int
+    part: Part
+
+    def read(self, frame: Frame) -> int:
+        return (frame.meta if self.offset >= HEADER_SIZE else frame.header)[self.field.index]
+
+
+class Naming(Struct, gc=False, eq=False):
+    """The ids of a frame. Frames of one type about one operation share it."""
+
+    recipe: "Recipe"
+    session: int
+    subject: int
+    names: tuple[int, ...]  # one for each of the recipe's `ids`; 0 names nothing
+    counters: tuple[tuple[str, int, int], ...]  # for each of its `sequences`, which counter the number is from
+
+
+class Recipe:
+    def __init__(self, kind: MessageType, layout: Layout, terms: Terms) -> None:
+        self.kind, self.size = kind, HEADER_SIZE + layout.size
+        placed = [(f"header.{field.name}", field, field.offset) for field in HEADER.fields]
+        placed += [(f"meta.{field.name}", field, HEADER_SIZE + field.offset) for field in layout.fields]
+        self.slots = [Slot(path, field, offset, terms.part(kind, path, field)) for path, field, offset in placed]
+        self.ids, self.sequences = self._playing(Part.ID), self._playing(Part.SEQUENCE)
+        self.has_settings = bool(self._playing(Part.SETTING))
+        self._present = [slot.field.index for slot in self._playing(Part.PRESENCE)]
+        self._blocks = [layout.by_name[name].index for name in kind.blocks or () if name in layout.by_name]
+        self._has_length = bool(self._playing(Part.LENGTH))
+        self._values = _reader(self._playing(Part.VALUE, Part.SETTING), numbers=False).unpack_from
+        self.read_sequences = _reader(self.sequences).unpack_from
+
+        qualifiers = [slot for slot in self.slots if slot.field.registry is SCOPE_FLAGS or slot.path == _FLOW_SCOPE]
+        identifying = [slot for slot in self.slots if slot.field.names not in (None, Names.SEQUENCE)]
+        raw = sorted(qualifiers + identifying, key=lambda slot: slot.offset)
+        self.read_ids = _reader(raw).unpack_from
+        self._at = {slot.path: index for index, slot in enumerate(raw)}
+        compared = [slot for slot in identifying if slot.part is not Part.NONE]
+        self._subjects = [slot for names in _SUBJECTS for slot in compared if slot.field.names is names]
+        self._spaces = {slot.path: _space(slot) for slot in identifying}
+
+    def _playing(self, *parts: Part) -> list[Slot]:
+        return [slot for slot in self.slots if slot.part in parts]
+
+    def overstated(self, frame: Frame) -> int:
+        """How many more body bytes the metadata declares than the header does."""
+        return sum(map(frame.meta.__getitem__, self._blocks)) - frame.body_len
+
+    def shape(self, frame: Frame, content: bytes) -> int:
+        """Equal for two frames that can differ only in their ids and sequence numbers."""
+        present = tuple(frame.meta[index] != 0 for index in self._present) if self._present else ()
+        overstated = self.overstated(frame) if self._has_length else 0
+        # Doubled, since -1 and -2 hash alike.
+        return hash((self.kind.code, self._values(frame.head), content, present, 2 * overstated))
+
+    def naming(self, ids: Sequence[int], reopened: Mapping[int, int]) -> Naming:
+        """`reopened` counts the earlier sessions of this connection that had each session id."""
+        session = ids[self._at["header.session_id"]]
+        subject = 0
+        for slot in self._subjects:
+            if subject := self._name(slot, ids, session, reopened):
+                if space_of(subject) != _SPACES[Names.SESSION]:
+                    break
+                subject = 0
+        names = tuple([self._name(slot, ids, session, reopened) for slot in self.ids])
+        session |= reopened.get(session, 0) << 32
+        counters = tuple([(slot.path, session, self._counted_for(slot, ids)) for slot in self.sequences])
+        return Naming(self, session, subject, names, counters)
+
+    def _name(self, slot: Slot, ids: Sequence[int], session: int, reopened: Mapping[int, int]) -> int:
+        value, names, space = ids[self._at[slot.path]], slot.field.names, self._spaces[slot.path]
+        if not value:
+            return 0
+        if names is Names.SESSION_OR_OPERATION:
+            flags = ids[self._at["meta.flags"]] if "meta.flags" in self._at else 0
+            names = Names.OPERATION if flags & SCOPE_FLAGS.values["operation_scope"] else Names.SESSION
+            space = _SPACES[names] << _SPACE_SHIFT
+        elif slot.path == "meta.related_frame_id":
+            session = ids[self._at["meta.related_session_id"]] or session
+        if names is Names.SESSION:
+            return space | reopened.get(value, 0) << _SESSION_SHIFT | value
+        if names in _PER_SESSION:
+            return space | (session | reopened.get(session, 0) << 32) << _SESSION_SHIFT | value
+        return space | value
+
+    def _counted_for(self, slot: Slot, ids: Sequence[int]) -> int:
+        """Which of the session's counters of that name gave the number."""
+        if slot.field.name == "control_sequence":
+            return 0
+        owner = "meta.object_id" if slot.field.name == "delta_sequence" else "meta.operation_id"
+        scope = ids[self._at[_FLOW_SCOPE]] if _FLOW_SCOPE in self._at else 0
+        return scope << 64 | ids[self._at[owner]]
+
+
+def _space(slot: Slot) -> int:
+    """Each peer picks its tags alone, so each tag field is a namespace."""
+    assert slot.field.names
+    own = slot.offset << 8 if slot.field.names is Names.TAG else 0
+    return (own | _SPACES[slot.field.names]) << _SPACE_SHIFT
+
+
+def _reader(slots: Sequence[Slot], numbers: bool = True) -> struct.Struct:
+    """Reads those fields from a frame's bytes: each as a number, or neighbours as one run of bytes."""
+    spans: list[list[int]] = []
+    for slot in slots:
+        if not numbers and spans and sum(spans[-1]) == slot.offset:
+            spans[-1][1] += slot.field.size
+        else:
+            spans.append([slot.offset, slot.field.size])
+    codes, end = "<", 0
+    for offset, size in spans:
+        codes += f"{offset - end}x" + ({1: "B", 2: "H", 4: "I", 8: "Q"}[size] if numbers else f"{size}s")
+        end = offset + size
+    return struct.Struct(codes)
