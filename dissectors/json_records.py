@@ -8,6 +8,8 @@ from dissectors.json_values import fields_to_json
 from dissectors.protocol.catalogue import HEADER
 from dissectors.records import Event, Frame, Record
 
+_HEADER_TO_JSON = {names: fields_to_json(HEADER, names) for names in (False, True)}
+
 
 def to_json(record: Record, *, names: bool = True, raw: bool = False) -> dict[str, Any]:
     """Ready for msgspec: findings are structs, and lists may be tuples."""
@@ -33,7 +35,7 @@ def to_json(record: Record, *, names: bool = True, raw: bool = False) -> dict[st
 
 
 def _add_contents(fields: dict[str, Any], frame: Frame, names: bool, raw: bool) -> None:
-    fields["header"] = fields_to_json(HEADER, names)(frame.header)
+    fields["header"] = _HEADER_TO_JSON[names](HEADER.unpack_from(frame.head))
     fields["meta"] = fields_to_json(frame.layout, names)(frame.meta)
     if not frame.regular:
         if frame.layout.era:

@@ -1,11 +1,11 @@
 """Field values as the JSON records hold them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
-from dissectors.protocol.layout import Field, Layout, Values
+from dissectors.protocol.layout import Field, Layout
 from dissectors.text import printable, suggestion
 
 
@@ -29,18 +29,17 @@ def _converter(field: Field, names: bool) -> Callable[[int], Any] | None:
 
 
 @cache
-def fields_to_json(layout: Layout, names: bool) -> Callable[[Values], dict[str, Any]]:
-    """A function from the layout's values to their JSON object. Flags come as tuples, which encode as lists."""
-    keys = tuple(layout.by_name)
-    converters = [(field.name, field.index, _converter(field, names)) for field in layout.fields]
-    conversions = [(key, index, convert) for key, index, convert in converters if convert]
+def fields_to_json(layout: Layout, names: bool) -> Callable[[Sequence[int]], dict[str, Any]]:
+    """A function from the layout's values to their JSON object. Flags come as tuples, which encode as lists.
 
-    def to_json(values: Values) -> dict[str, Any]:
-        fields: dict[str, Any] = dict(zip(keys, values))  # noqa: B905
-        for key, index, convert in conversions:
-            fields[key] = convert(values[index])
-        return fields
-
+    It is compiled from the declaration, as one dict display takes half the time of a loop over the fields.
+    """
+    converters = {f"convert_{field.index}": _converter(field, names) for field in layout.fields}
+    members = (
+        f"{field.name!r}: {name if convert else ''}(values[{field.index}])"
+        for field, (name, convert) in zip(layout.fields, converters.items(), strict=True)
+    )
+    to_json: Callable[[Sequence[int]], dict[str, Any]] = eval(f"lambda values: {{{', '.join(members)}}}", converters)
     return to_json
 
 

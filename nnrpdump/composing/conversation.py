@@ -19,7 +19,8 @@ _Key = tuple[int | None, frozenset[str]]
 _STEP_NS = 1_000_000
 _SECONDS = re.compile(r"[0-9]{1,11}(\.[0-9]{1,30})?")
 _LAST_TIME = (1 << 64) - 1
-_OPENERS = ("CLIENT_HELLO", "TRANSPORT_PROBE")
+# Only a connection that begins with one of these is taken to be whole, and so is judged by every rule.
+_OPENERS = ("CLIENT_HELLO", "TRANSPORT_PROBE", "SESSION_MIGRATE")
 # Either side may send these, but it is nearly always the server.
 _FROM_THE_SERVER = frozenset(
     ("PROGRESS", "PARTIAL_RESULT", "RESULT_DROP_REASON", "BACKPRESSURE", "CREDIT_UPDATE", "FLOW_UPDATE", "ERROR",
@@ -61,8 +62,7 @@ class Conversation:
         conn = self._connection(record)
         frame = decode_frame(data, conn, 0, (self._frame_time(record), None, 0))
         frame.side = self._side(record, frame)
-        if not any(conn.heard):
-            conn.start_seen = frame.type.name in _OPENERS
+        conn.start_seen |= frame.type.name in _OPENERS and not conn.heard[frame.side]
         conn.heard[frame.side] = True
         conn.ordered &= frame.time is not None or conn.transport is not None
         self._latest, self._asked_by[frame.type.name] = conn, frame.side
