@@ -1,44 +1,67 @@
 """Shows a capture's records and, for -w, saves them."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from dissectors.carriers.network import Packet
 from dissectors.records import Event, Record
 from nnrpdump.capture import Capture
 from nnrpdump.output.display import Display
 
+if TYPE_CHECKING:
+    from dissectors.carriers.network import Packet
+    from nnrpdump.writing.containers import PacketWriter
 
-def list_records(capture: Capture, batches: Iterable[list[Record]], display: Display, *, live: bool = False) -> None:
-    """-w copies the packets as they are. Where only some frames are wanted, or there are no packets, it makes new ones.
 
-    A live capture keeps its packets under -c too, since they are then simply all that was captured.
-    """
+class Recording:
+    """The file of -w: the packets as they are, or new ones where there are none or only some frames are wanted."""
+
+    def __init__(self, writer: "PacketWriter", *, excerpt: bool) -> None:
+        from nnrpdump.writing.synthesis import Synthesizer
+
+        self.writer, self.excerpt = writer, excerpt
+        self.synthesizer = Synthesizer(writer, excerpt=excerpt)
+
+    def copy(self, packets: list["Packet"]) -> None:
+        for packet in packets:
+            self.writer.write(packet)
+
+    def save(self, batch: list[Record], chosen: list[Record]) -> None:
+        for record in chosen:
+            if self.excerpt or record.packet is None:
+                self.synthesizer.write(record)
+        for record in batch:
+            if isinstance(record, Event) and record.kind == "end" and record.conn:
+                self.synthesizer.forget(record.conn)
+
+    def flush(self) -> None:
+        """For a program that reads the file from a pipe as it grows."""
+        self.writer.file.flush()  # type: ignore[attr-defined]
+
+
+@contextmanager
+def recording(
+    path: str | None, capture: Capture, *, excerpt: bool, inputs: Iterable[str] = ()
+) -> Iterator[Recording | None]:
+    """`inputs` are files that must not be overwritten, besides the capture's own."""
+    if not path:
+        yield None
+        return
+    from nnrpdump.writing.containers import packet_file
+
+    with packet_file(path, [*capture.source.inputs, *inputs]) as writer:
+        file = Recording(writer, excerpt=excerpt)
+        capture.on_packets = None if excerpt else file.copy
+        yield file
+
+
+def list_records(capture: Capture, batches: Iterable[list[Record]], display: Display) -> None:
     view = display.view
-    with ExitStack() as stack:
-        synthesizer = None
-        if view.write:
-            from nnrpdump.writing.containers import packet_file
-            from nnrpdump.writing.synthesis import Synthesizer
-
-            writer = stack.enter_context(packet_file(view.write, capture.source.inputs))
-            choosing = view.matches is not None or (view.count is not None and not live)
-            synthesizer = Synthesizer(writer, excerpt=choosing)
-
-            def copy(packets: list[Packet]) -> None:
-                for packet in packets:
-                    writer.write(packet)
-
-            capture.on_packets = None if choosing else copy
+    with recording(view.write, capture, excerpt=view.matches is not None or view.count is not None) as file:
         for batch in batches:
             chosen = display.select(batch)
-            if synthesizer:
-                for record in chosen:
-                    if not capture.on_packets or record.packet is None:
-                        synthesizer.write(record)
-                for record in batch:
-                    if isinstance(record, Event) and record.kind == "end" and record.conn:
-                        synthesizer.forget(record.conn)
+            if file:
+                file.save(batch, chosen)
             display.print(chosen)
             if display.is_full:
                 return
