@@ -52,6 +52,7 @@ RELAY_BACKLOG_BYTES = 8 * MIB  # forwarded by `proxy` and not yet dissected; pas
 RELAY_PATIENCE_SECONDS = 2  # how long it waits for a dissection that is stuck, before it goes on and reports a gap
 RELAY_BUFFER_BYTES = MIB  # QUIC data that waits in one direction of a relayed connection, beyond flow control
 RELAY_CONNECT_SECONDS = 10  # for the handshakes with a client and with its upstream
+RELAY_SETTINGS_BYTES = 4 * MIB  # what is read of a certificate, a key or a target manifest
 
 # `flow` and `stats` follow this many at once; past that the oldest is closed as `unknown`.
 TIMED_OPERATIONS = 10_000
@@ -79,3 +80,12 @@ PLAN_BYTES = 16 * MIB  # a conformance plan, results or evidence file
 SCENARIO_FRAMES = 10_000  # kept of one session; a longer one can fail a scenario, but not pass it
 SCENARIO_SESSIONS = 10_000  # searched for scenarios
 SCENARIO_BODY_BYTES = 64 * MIB  # frames kept over all those sessions
+KEY_LOG_BYTES = 64 * MIB  # of a larger $SSLKEYLOGFILE, only this much of its end is read
+KEY_LOG_HANDSHAKES = 200_000  # whose secrets are kept; the oldest are forgotten
+KEY_PATIENCE_NS = 500_000_000  # how long after its packets a live capture waits for a secret to be logged
+AWAITING_KEYS_BYTES = 16 * MIB  # encrypted data whose secrets may still come, over all connections
+UNREAD_CONNECTIONS_LISTED = 1000  # encrypted ones that wait for the capture's end to get a severity; more are counted
+TLS_LOST_RECORDS = 16_384  # record numbers tried after a loss
+TLS_EARLY_DATA_BYTES = MIB  # 0-RTT data that the server has not yet accepted
+QUIC_OPEN_STREAMS = 16_384  # over all connections
+QUIC_CLOSED_CONNECTIONS = 2048  # remembered, so that their late packets are not taken for new ones
