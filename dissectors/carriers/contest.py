@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from dissectors.carriers.framing import Framer
 from dissectors.carriers.stream import Ending, Loss, Receiver
 from dissectors.carriers.websocket import WebSocket
+from dissectors.protocol.catalogue import MAGIC
 
 if TYPE_CHECKING:
     from dissectors.carriers.detect import Detector
@@ -44,11 +45,19 @@ class Contest:
 class _Both:
     def __init__(self, contest: Contest, side: int) -> None:
         self.contest, self.side = contest, side
+        self.at_start = True
 
     def data(self, chunk: bytes) -> None:
+        if self.at_start and chunk.startswith(MAGIC[: len(chunk)]):
+            self.contest.context.claim(self.contest.conn)  # this direction lost nothing, and needs no search
+            self.contest.socket.decide(False)
+        elif self.at_start:
+            self.gap(None, Loss.LATE)
+        self.at_start = False
         self.contest.offer(self.side, lambda receiver: receiver.data(chunk))
 
     def gap(self, size: int | None, loss: Loss) -> None:
+        self.at_start = False
         self.contest.offer(self.side, lambda receiver: receiver.gap(size, loss))
 
     def end(self, ending: Ending) -> None:

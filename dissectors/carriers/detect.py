@@ -11,7 +11,7 @@ from dissectors import limits
 from dissectors.carriers import http, websocket_frames
 from dissectors.carriers.context import Context
 from dissectors.carriers.framing import framers
-from dissectors.carriers.stream import Attach, Ending, Loss, Pair
+from dissectors.carriers.stream import Attach, Ending, Loss, Pair, Receiver
 from dissectors.protocol.catalogue import BY_LEAD, HEADER_SIZE, MAGIC, SIGNATURE, VERSION_MAJOR, WIRE_FORMAT
 from dissectors.records import Connection
 from dissectors.rules import capture
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 _ENOUGH_TO_TELL = 8
 _KEPT_WHILE_SEARCHING = 32  # so that a mark split between two chunks is found
 _KEPT_FOR_THE_PEERS_ANSWER = 4096
+_LONGEST_TLS_RECORD = 18 * 1024
+# A hello, an alert, or data where the capture began late.
+_TLS_OPENING = re.compile(rb"\x16\x03[\x00-\x04][\x00-\x40].[\x01\x02]|[\x14-\x17]\x03\x03[\x00-\x41]", re.DOTALL)
+_TLS_DATA = re.compile(rb"\x17\x03\x03([\x00-\x41].)", re.DOTALL)
 _KNOWN_STRANGERS = {"HTTP/2": re.compile(rb"PRI \* HT"), "SSH": re.compile(rb"SSH-\d")}
 
 
@@ -53,9 +57,21 @@ def _start_nnrp(detector: "Detector") -> Pair:
     return Contest(detector).sides
 
 
+def _shows_tls(data: bytes) -> bool:
+    """A record's header, and another just where its length says."""
+    return any(_TLS_DATA.match(data, each.end() + int.from_bytes(each[1])) for each in _TLS_DATA.finditer(data))
+
+
+def _start_tls(detector: "Detector") -> Pair:
+    from dissectors.carriers.tls import Tls
+
+    return Tls(detector).sides
+
+
 NNRP = Carrier(opens_nnrp, _shows_nnrp, _start_nnrp)
 HTTP = Carrier(http.OPENING.match, lambda data: False, lambda detector: http.Http(detector).sides)
-CARRIERS = (NNRP, HTTP)
+TLS = Carrier(_TLS_OPENING.match, _shows_tls, _start_tls)
+CARRIERS = (NNRP, HTTP, TLS)
 
 
 class _Side:
@@ -145,8 +161,10 @@ class Detector:
             self.seems_compressed = True
             self._hand_over(NNRP)
             return
-        side.missing += max(0, len(side.early) - _KEPT_WHILE_SEARCHING)
-        side.early = side.early[-_KEPT_WHILE_SEARCHING:]
+        record = _TLS_DATA.search(side.early, max(0, len(side.early) - _LONGEST_TLS_RECORD))
+        dropped = max(0, min(len(side.early) - _KEPT_WHILE_SEARCHING, record.start() if record else len(side.early)))
+        side.missing += dropped
+        side.early = side.early[dropped:]
 
     def consider_end(self) -> None:
         if all(side.ending for side in self.sides):
@@ -177,7 +195,8 @@ class Detector:
             self.attach(None)
             return
         # The new layer may step aside in the middle of the replay.
-        outer, current = self.attach, []
+        outer = self.attach
+        current: list[Receiver] = []
 
         def attach(receivers: Pair | None) -> None:
             current[:] = receivers or ()

@@ -276,15 +276,15 @@ class _Direction:
         if loss is Loss.LATE:
             line, message = "starts inside a message", f"the capture begins inside a message; skipped {amount}"
         elif loss is Loss.CUT:
-            line, message = f"cut{where}", f"the snap length cut off {amount}{where}; capture with `tcpdump -s 0`"
+            line, message = f"cut{where}", f"a packet was saved only in part, which cut off {amount}{where}"
         else:
             line, message = f"gap{where}", f"the capture lacks {amount}{where}; reading resumes at the next message"
         if self._inflater or self._opening & COMPRESSED or self.socket.deflate or self.socket.seems_compressed:
             message, self._unreadable_run = f"{message}; {_NO_HISTORY}", True
         if frame_length(arrived):
             self.socket.decide(True)
-        kind, rule = ("cut", capture.CUT) if loss is Loss.CUT else ("gap", capture.GAP)
-        self._event(kind, line, rule.finding(message), size, arrived)  # type: ignore[arg-type]
+        rule = capture.CUT if loss is Loss.CUT else capture.GAP
+        self._event("cut" if loss is Loss.CUT else "gap", line, rule.finding(message), size, arrived)
 
     def _too_large(self, start: bytes) -> None:
         self.socket.decide(start.startswith(MAGIC))

@@ -1,0 +1,175 @@
+"""The table of QUIC connections: finds each datagram's by its connection id, or else by its addresses."""
+
+from collections import deque
+
+from dissectors import limits
+from dissectors.carriers.addresses import endpoints, ports, reverse
+from dissectors.carriers.context import Context
+from dissectors.carriers.lock import NO_HANDSHAKE, Reason
+from dissectors.carriers.quic_connection import CLIENT_SIDE, SERVER_SIDE, QuicConnection
+from dissectors.carriers.quic_packets import LONG_HEADER, Kind, LongHeader, PacketKey, long_header
+from dissectors.carriers.quic_sender import Load
+from dissectors.carriers.stream import Ending
+from dissectors.carriers.udp import DEFAULT_PORT
+from dissectors.records import Connection
+from dissectors.rules import capture
+
+_NAMES_KEPT = 32  # ids, and paths, of one connection
+_DISTINCTIVE_ID = 4  # a shorter one identifies a connection only together with its addresses
+_NEGOTIATION = bytes(4)
+
+
+class _Entry:
+    """All that is kept of a connection that is closed, unreadable or someone else's is the names that it went by."""
+
+    __slots__ = ("connection", "ids", "paths", "was_active")
+
+    def __init__(self, connection: QuicConnection) -> None:
+        self.connection: QuicConnection | None = connection
+        self.ids: list[bytes] = []
+        self.paths: list[bytes] = []
+        self.was_active = False
+
+
+Route = tuple[_Entry, int]  # and the side that sends
+
+
+class Quic:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.load = Load()
+        self._by_id: dict[bytes, Route] = {}
+        self._by_path: dict[bytes, Route] = {}
+        self._id_sizes: set[int] = set()
+        self._open: dict[QuicConnection, _Entry] = {}
+        self._closed: deque[_Entry] = deque()
+
+    def datagram(self, key: bytes, payload: bytes, cut: int) -> bool:
+        """Whether it is QUIC."""
+        route = self._long_route(key, payload, cut) if payload[0] & LONG_HEADER else self._short_route(key, payload)
+        if route is None:
+            return False
+        entry, side = route
+        if self._by_path.get(key) != route:
+            self._learn_path(entry, side, key)
+        if entry.connection:
+            entry.was_active = True
+            entry.connection.datagram(side, payload, cut)
+        return True
+
+    def finish(self, ending: Ending) -> None:
+        for connection in list(self._open):
+            connection.close(ending)
+
+    def learn_id(self, connection: QuicConnection, sender: int, connection_id: bytes) -> None:
+        entry = self._open.get(connection)
+        if entry and len(connection_id) >= _DISTINCTIVE_ID:
+            self._id_sizes.add(len(connection_id))
+            _name(self._by_id, entry.ids, connection_id, (entry, sender))
+
+    def retire(self, connection: QuicConnection) -> None:
+        if entry := self._open.pop(connection, None):
+            entry.connection = None
+            self._closed.append(entry)
+            if len(self._closed) > limits.QUIC_CLOSED_CONNECTIONS:
+                self._forget(self._closed.popleft())
+
+    def _short_route(self, key: bytes, payload: bytes) -> Route | None:
+        for size in self._id_sizes:
+            if route := self._by_id.get(payload[1 : 1 + size]):
+                return self._oriented(route, key)
+        route = self._by_path.get(key)
+        if route is None and DEFAULT_PORT in ports(key):
+            return self._unreadable(key, NO_HANDSHAKE)
+        return route
+
+    def _long_route(self, key: bytes, payload: bytes, cut: int) -> Route | None:
+        header, by_path = long_header(payload), self._by_path.get(key)
+        if header is None or header.size > len(payload) + cut:
+            if by_path and payload[1:5] == _NEGOTIATION:
+                self._renegotiate(by_path[0])
+            elif by_path is None and DEFAULT_PORT in ports(key):
+                cause = f"QUIC version 0x{payload[1:5].hex()} is not supported"
+                return self._unreadable(key, Reason(cause, "use version 1 or 2", capture.UNSUPPORTED))
+            return by_path
+        if route := self._by_id.get(header.destination):
+            return self._oriented(route, key)
+        if header.kind is Kind.INITIAL and _opens_connection(header, payload):
+            connection = by_path[0].connection if by_path else None
+            # After a Retry that was not captured, or with ids too short to tell by.
+            if connection and connection.handshake.suite is None and header.has_token:
+                self.learn_id(connection, CLIENT_SIDE, header.destination)
+                return by_path
+            if connection and connection.first_id == header.destination:
+                return by_path
+            entry, connection = self._start(key)
+            connection.conn.set_client(CLIENT_SIDE)
+            connection.restart(header.destination)
+            self.learn_id(connection, CLIENT_SIDE, header.destination)
+            return entry, CLIENT_SIDE
+        if by_path is None and header.kind is not Kind.ZERO_RTT:
+            return self._unreadable(key, NO_HANDSHAKE)
+        return by_path
+
+    def _oriented(self, route: Route, key: bytes) -> Route:
+        """Both peers may happen to choose the same id, so a known path says better who is sending."""
+        by_path = self._by_path.get(key)
+        return by_path if by_path and by_path[0] is route[0] else route
+
+    def _start(self, key: bytes) -> tuple[_Entry, QuicConnection]:
+        if len(self._open) >= limits.OPEN_CONNECTIONS:
+            self._close_idle()
+        connection = QuicConnection(self, Connection("quic", endpoints(key), self.context.origin))
+        entry = self._open[connection] = _Entry(connection)
+        return entry, connection
+
+    def _unreadable(self, key: bytes, reason: Reason) -> Route:
+        entry, connection = self._start(key)
+        connection.lock.give_up(reason)
+        return entry, CLIENT_SIDE
+
+    def _renegotiate(self, entry: _Entry) -> None:
+        """The server refuses the version, and the client will start afresh."""
+        if entry.connection and not entry.connection.conn.heard[SERVER_SIDE]:
+            entry.connection.lock.give_up(None)
+            self._forget(entry)
+
+    def _close_idle(self) -> None:
+        """Drops a tenth of the table: other traffic before NNRP, and the idle before the busy, oldest first."""
+        ranked = sorted(self._open, key=lambda each: (each.conn.is_nnrp, self._open[each].was_active))
+        for entry in self._open.values():
+            entry.was_active = False
+        dropped = ranked[: max(1, len(ranked) // 10)]
+        if count := sum(connection.conn.is_nnrp for connection in dropped):
+            message = f"more than {limits.OPEN_CONNECTIONS:,} connections are open; stopped following {count:,}"
+            self.context.event("limit", None, None, "too many open connections", capture.LIMIT.finding(message))
+        for connection in dropped:
+            connection.lock.last_chance()
+            connection.close(Ending.STOPPED)
+
+    def _learn_path(self, entry: _Entry, side: int, key: bytes) -> None:
+        _name(self._by_path, entry.paths, key, (entry, side))
+        _name(self._by_path, entry.paths, reverse(key), (entry, 1 - side))
+
+    def _forget(self, entry: _Entry) -> None:
+        for routes, names in ((self._by_id, entry.ids), (self._by_path, entry.paths)):
+            while names:
+                _unname(routes, names.pop(), entry)
+
+
+def _opens_connection(header: LongHeader, payload: bytes) -> bool:
+    key = PacketKey.initial(header.version, header.destination, of_client=True)
+    return key.open(payload[: header.size], header.number_at, 0) is not None
+
+
+def _name(routes: dict[bytes, Route], names: list[bytes], name: bytes, route: Route) -> None:
+    routes[name] = route
+    if name not in names:
+        names.append(name)
+        if len(names) > _NAMES_KEPT:
+            _unname(routes, names.pop(0), route[0])
+
+
+def _unname(routes: dict[bytes, Route], name: bytes, entry: _Entry) -> None:
+    if name in routes and routes[name][0] is entry:
+        del routes[name]

@@ -1,0 +1,85 @@
+"""Tells whether a QUIC connection's streams carry NNRP, holding what they deliver until that is known."""
+
+from collections.abc import Callable
+from functools import partial
+
+from dissectors import limits
+from dissectors.carriers.context import Context, Stamp
+from dissectors.carriers.detect import opens_nnrp
+from dissectors.carriers.framing import Framer
+from dissectors.carriers.lock import Lock
+from dissectors.carriers.stream import Ending, Loss, Receiver
+from dissectors.protocol.catalogue import SIGNATURE
+
+_ENOUGH_TO_TELL = 8
+_STRANGE_BYTES = 64 * 1024
+_COST_OF_HOLDING = 500
+
+
+class Content:
+    def __init__(self, lock: Lock) -> None:
+        self.lock, self.conn = lock, lock.conn
+        self.context: Context = lock.context
+        self._postponed: list[tuple[Callable[[], object], Stamp]] = []
+        self._postponed_bytes = 0
+        self.has_loss = False
+
+    def receiver(self, side: int) -> Receiver:
+        """For a new stream."""
+        framer = Framer(self.context, self.conn, side)
+        if self.lock.handshake.names_nnrp:
+            self.claim()
+        return framer if self.conn.is_nnrp else _Probation(self, framer)
+
+    def claim(self) -> None:
+        context, now = self.context, self.context.stamp()
+        context.claim(self.conn)
+        postponed, self._postponed = self._postponed, []
+        for action, stamp in postponed:
+            context.time, context.packet = stamp[:2]
+            action()
+        context.restore(now)
+
+    def if_nnrp(self, action: Callable[[], object], size: int = 0) -> None:
+        if self.conn.is_nnrp:
+            action()
+        elif not self.lock.closed:
+            self._postponed.append((action, self.context.stamp()))
+            self._postponed_bytes += size + _COST_OF_HOLDING
+            # After a loss, the next header can be a large frame away.
+            if self._postponed_bytes > (limits.MIB if self.has_loss else _STRANGE_BYTES):
+                self.dismiss()
+
+    def dismiss(self) -> None:
+        self.context.others["other QUIC connection" if self._postponed else "empty QUIC connection"] += 1
+        self._postponed.clear()
+        self.lock.give_up(None)
+
+
+class _Probation:
+    def __init__(self, content: Content, framer: Framer) -> None:
+        self.content, self.framer = content, framer
+        self._start = b""
+        self._has_loss = False
+
+    def data(self, chunk: bytes) -> None:
+        if not self.content.conn.is_nnrp:
+            if self._has_loss:
+                self._start = self._start[-len(SIGNATURE) :] + chunk
+                is_nnrp = SIGNATURE in self._start
+            else:
+                self._start = (self._start + chunk[:_ENOUGH_TO_TELL])[:_ENOUGH_TO_TELL]
+                is_nnrp = len(self._start) == _ENOUGH_TO_TELL and opens_nnrp(self._start)
+            if is_nnrp:
+                self.content.claim()
+        if self.content.conn.is_nnrp:
+            self.framer.data(chunk)
+        else:
+            self.content.if_nnrp(partial(self.framer.data, chunk), len(chunk))
+
+    def gap(self, size: int | None, loss: Loss) -> None:
+        self._has_loss = self.content.has_loss = True
+        self.content.if_nnrp(partial(self.framer.gap, size, loss))
+
+    def end(self, ending: Ending) -> None:
+        self.content.if_nnrp(partial(self.framer.end, ending))

@@ -1,0 +1,107 @@
+"""A TLS connection: ties its two directions to the layer inside, and to the verdict if it stays closed."""
+
+from typing import TYPE_CHECKING
+
+from dissectors import limits
+from dissectors.carriers.context import Stamp
+from dissectors.carriers.lock import NO_HANDSHAKE, WRONG_KEY, Lock, alert_name, failed_handshake
+from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
+from dissectors.carriers.tls_direction import Direction
+from dissectors.carriers.tls_records import Records
+from dissectors.records import Outcome
+
+if TYPE_CHECKING:
+    from dissectors.carriers.detect import Detector
+
+_FATAL = 2
+
+
+class Tls:
+    def __init__(self, detector: "Detector") -> None:
+        self.detector, self.context, self.conn = detector, detector.context, detector.conn
+        self.conn.transport = "tls"
+        self.lock = Lock(self.context, self.conn, "TLS", self._abandon)
+        self.lock.insist = detector.insist
+        self.inner: Pair = detector.above(self._attach).sides
+        self._directions = Direction(self, 0), Direction(self, 1)
+        self.sides = Records(self._directions[0]), Records(self._directions[1])
+        self._early: list[tuple[bytes, Stamp]] = []
+        self._early_bytes = 0
+        self._endings: dict[int, tuple[Ending, Stamp]] = {}  # by side, in the order in which they came
+        self._transport_open = {0, 1}
+        self._owes_end = False  # the transport ended while the secrets were awaited, and so took it for foreign
+
+    def early_data(self, side: int, content: bytes) -> None:
+        """Held until the server accepts it: a client sends again what was refused."""
+        self._early_bytes += len(content)
+        if content and self._early_bytes <= limits.TLS_EARLY_DATA_BYTES:
+            self._early.append((content, self.context.stamp()))
+        if self.lock.handshake.early_data_accepted:
+            self.settle_early_data(side)
+
+    def handshake_progressed(self) -> None:
+        if self._early and self.lock.handshake.early_data_accepted and "client" in self.conn.roles:
+            self.settle_early_data(self.conn.roles.index("client"))
+
+    def settle_early_data(self, side: int) -> None:
+        context, now = self.context, self.context.stamp()
+        early, size, self._early, self._early_bytes = self._early, self._early_bytes, [], 0
+        if not self.lock.handshake.early_data_accepted:
+            return
+        for content, stamp in early:
+            context.time, context.packet = stamp[:2]
+            self.inner[side].data(content)
+        context.restore(now)
+        if size > limits.TLS_EARLY_DATA_BYTES:
+            self.inner[side].gap(None, Loss.MISSED)
+
+    def alert(self, side: int, level: int, code: int) -> None:
+        if level != _FATAL:
+            return
+        if self.conn.is_nnrp:
+            self.context.event("carrier", self.conn, side, f"TLS alert {alert_name(code)}")
+        else:
+            self.lock.give_up(failed_handshake(f"the {self.conn.roles[side] or 'peer'}'s alert {alert_name(code)}"))
+
+    def direction_ended(self, side: int, ending: Ending, explained: bool) -> None:
+        self._endings[side] = ending, self.context.stamp()
+        is_last = len(self._endings) == len(self._directions)
+        if is_last and any(direction.is_stuck for direction in self._directions):
+            self.lock.give_up(WRONG_KEY)
+        elif is_last and self.lock.handshake.client_random is None:
+            self.lock.give_up(NO_HANDSHAKE)
+        self.inner[side].end(Ending.STOPPED if explained else ending)
+        if is_last and self._owes_end:
+            self._end_connection()
+
+    def transport_ended(self, side: int) -> None:
+        self._transport_open.discard(side)
+        if not self._transport_open and self.lock.queue:
+            if self.conn.is_nnrp:
+                self.lock.last_chance()
+            else:
+                self._owes_end = True
+
+    def _end_connection(self) -> None:
+        outcomes: dict[Ending, Outcome] = {Ending.RESET: "reset", Ending.CLOSED: "closed"}
+        for side, (ending, stamp) in self._endings.items():
+            if ending in outcomes:
+                self.context.end_connection(self.conn, outcomes[ending], side, stamp)
+                return
+        self.context.end_connection(self.conn, "stopped" if ending is Ending.STOPPED else "open", None)
+
+    def _attach(self, receivers: Pair | None) -> None:
+        self.inner = receivers or (IGNORE, IGNORE)
+        if receivers is None:
+            self.lock.give_up(None)
+
+    def _abandon(self) -> None:
+        inner, self.inner = self.inner, (IGNORE, IGNORE)
+        for direction in self._directions:
+            self.context.done(direction)
+        if self.conn.is_nnrp:
+            for side in {0, 1} - self._endings.keys():
+                inner[side].end(Ending.STOPPED)
+            self.context.end_connection(self.conn, "stopped", None)
+        if self._transport_open:
+            self.detector.attach(None)

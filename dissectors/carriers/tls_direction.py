@@ -1,0 +1,227 @@
+"""One direction of a TLS connection: finds each record's key, and passes on its content or its loss."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from dissectors import limits
+from dissectors.carriers.ciphers import TLS_1_2_SUITES, TLS_1_3_SUITES, suites_for
+from dissectors.carriers.context import Stamp
+from dissectors.carriers.handshake import TLS_1_2, TLS_1_3, HandshakeReader
+from dissectors.carriers.lock import NO_HANDSHAKE, WRONG_KEY, Reason, unsupported
+from dissectors.carriers.stream import Ending, Loss
+from dissectors.carriers.tls_keys import (
+    ALERT,
+    APPLICATION_DATA,
+    CHANGE_CIPHER_SPEC,
+    EARLY,
+    HANDSHAKE,
+    HANDSHAKING,
+    HEADER_SIZE,
+    TRAFFIC,
+    Key,
+    Key12,
+    Key13,
+)
+from dissectors.rules import capture, framing
+
+if TYPE_CHECKING:
+    from dissectors.carriers.tls import Tls
+
+_LABELS = ("{}_EARLY_TRAFFIC_SECRET", "{}_HANDSHAKE_TRAFFIC_SECRET", "{}_TRAFFIC_SECRET_0")  # by stage
+_MASTER_SECRET_SIZE = 48
+_FAILURES = 64  # records in a row that no key opens; more than a handshake takes
+_TRIALS = 8 * limits.TLS_LOST_RECORDS  # since the last record that opened
+_PLAIN_ALERT_SIZE = 2
+_LOST_PLACE = Reason(
+    "after missing or damaged bytes, no later record could be decrypted", "capture again with a larger buffer"
+)
+
+
+class _Hole:
+    """What lies between the last record that was opened and the next."""
+
+    def __init__(self, stamp: Stamp, loss: Loss) -> None:
+        self.stamp, self.loss = stamp, loss
+        self.size: int | None = 0
+        self.records = 0  # those whose headers were seen
+        self.unframed = 0  # bytes that can hold any number of records
+        self.failures = self.trials = 0
+        self.reported = False
+
+    @property
+    def most_records(self) -> int:
+        unknown = limits.TLS_LOST_RECORDS if self.size is None else -(-self.unframed // Key13.overhead)
+        return min(self.records + unknown, limits.TLS_LOST_RECORDS)
+
+
+class Direction:
+    """The methods that return a bool are steps of the lock."""
+
+    def __init__(self, tls: "Tls", side: int) -> None:
+        self.tls, self.side = tls, side
+        self.context, self.conn, self.lock, self.handshake = tls.context, tls.conn, tls.lock, tls.lock.handshake
+        self.key: Key | None = None
+        self._reader = HandshakeReader(self.handshake, side)
+        self._changed_cipher = False
+        self._keys: dict[tuple[int, bytes, int | None], list[Key13]] = {}
+        self._hole: _Hole | None = None
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether records that cannot all belong to the handshake have resisted the traffic key."""
+        if not (self._hole and self._hole.failures) or (self.key and self.key.stage == TRAFFIC):
+            return False
+        return self.key is not None or bool(self._keys_for(HANDSHAKING)) or self.handshake.version == TLS_1_2
+
+    def record(self, header: bytes, sealed: bytes) -> bool:
+        key, kind = self.key, header[0]
+        if key is None or self._hole or not (content := key.open(header, sealed)):
+            if kind == CHANGE_CIPHER_SPEC:
+                self._change_cipher()
+                return True
+            if kind == APPLICATION_DATA or (self.handshake.version != TLS_1_3 and (self._changed_cipher or key)):
+                return self._search(header, sealed)
+            content = kind, sealed
+        self._deliver(*content)
+        return True
+
+    def unfinished_handshake(self, start: bytes) -> bool:
+        if self.key is None and not self._changed_cipher:
+            self._reader.data(start)
+            self._reader.gap(None, Loss.MISSED)
+        return True
+
+    def lose(self, size: int | None, loss: Loss, records: int | None) -> bool:
+        if self._hole is None:
+            self._hole = _Hole(self.context.stamp(), loss)
+            self.context.wait(self)
+        hole = self._hole
+        hole.size = None if size is None or hole.size is None else hole.size + size
+        hole.records += records or 0
+        hole.unframed += 0 if records else size or 0
+        return True
+
+    def end(self, ending: Ending, inside_record: bool) -> bool:
+        self.expire()
+        if inside_record and self.conn.is_nnrp and ending is not Ending.STOPPED:
+            if ending in (Ending.CLOSED, Ending.RESET):
+                finding = framing.TRUNCATED.finding("the sender ended the connection inside a TLS record")
+                self.context.event("truncated", self.conn, self.side, "a TLS record is unfinished", finding)
+            else:
+                finding = capture.CUT.finding("the stream ends inside a TLS record, which cannot be decrypted in part")
+                self.context.event("cut", self.conn, self.side, "a TLS record is cut short", finding)
+        self.tls.direction_ended(self.side, ending, explained=inside_record)
+        return True
+
+    def expire(self) -> None:
+        """The next record would have told how much was lost, but the rules must hear of the loss now."""
+        self.context.done(self)
+        hole = self._hole
+        if hole and ((self.key and self.key.stage == TRAFFIC) or (self.conn.is_nnrp and not hole.failures)):
+            self._report(hole, None)
+
+    def _change_cipher(self) -> None:
+        if self.handshake.version not in (TLS_1_3, None):
+            self.expire()
+            self._changed_cipher, self.key, self._hole = True, None, None
+
+    def _search(self, header: bytes, sealed: bytes) -> bool:
+        """Takes a record that the current key and record number do not open."""
+        if reason := self._obstacle():
+            self.lock.give_up(reason)
+            return True
+        keys, hole = list(self._candidates()), self._hole
+        for skipped in range(hole.most_records + 1 if hole else 1):
+            for key in keys:
+                if content := key.open(header, sealed, skipped):
+                    self._resume(key, skipped)
+                    self._deliver(*content)
+                    return True
+        if not any(key.stage == TRAFFIC for key in keys):
+            return False
+        self.lose(HEADER_SIZE + len(sealed), Loss.MISSED, 1)
+        hole = self._hole
+        assert hole
+        hole.failures += 1
+        hole.trials += hole.most_records
+        if hole.failures > _FAILURES or hole.trials > _TRIALS:
+            self.lock.give_up(_LOST_PLACE if hole.unframed or hole.reported or self.conn.is_nnrp else WRONG_KEY)
+        return True
+
+    def _obstacle(self) -> Reason | None:
+        version, suite = self.handshake.version, self.handshake.suite
+        if self.handshake.client_random is None:
+            return NO_HANDSHAKE
+        if version is None:
+            return NO_HANDSHAKE if self.lock.secret("CLIENT_RANDOM") else None
+        if version not in (TLS_1_2, TLS_1_3):
+            return unsupported(f"TLS version 0x{version:04x}")
+        if suite not in (TLS_1_3_SUITES if version == TLS_1_3 else TLS_1_2_SUITES):
+            return unsupported(f"cipher suite 0x{suite:04x}")
+        return None
+
+    def _candidates(self) -> Iterator[Key]:
+        key, handshake = self.key, self.handshake
+        if key:
+            yield key
+        if handshake.version != TLS_1_2:
+            if isinstance(key, Key13) and key.stage == TRAFFIC:
+                yield key.updated
+            for stage in range(key.stage + 1 if key else EARLY, TRAFFIC + 1):
+                yield from self._keys_for(stage)
+        elif not key and (master := self.lock.secret("CLIENT_RANDOM", _MASTER_SECRET_SIZE)):
+            assert handshake.server_random and handshake.client_random and handshake.suite
+            randoms = handshake.server_random + handshake.client_random
+            yield Key12(TLS_1_2_SUITES[handshake.suite], master, randoms, self.conn.roles[self.side] == "client")
+
+    def _keys_for(self, stage: int) -> list[Key13]:
+        role, code = self.conn.roles[self.side] or "", None if stage == EARLY else self.handshake.suite
+        size = TLS_1_3_SUITES[code].secret_size if code in TLS_1_3_SUITES else None
+        secret = self.lock.secret(_LABELS[stage].format(role.upper()), size)
+        if secret and (stage, secret, code) not in self._keys:
+            self._keys[stage, secret, code] = [Key13(suite, secret, stage) for suite in suites_for(secret, code)]
+        return self._keys[stage, secret, code] if secret else []
+
+    def _resume(self, key: Key, skipped: int) -> None:
+        previous, hole, self.key, self._hole = self.key, self._hole, key, None
+        self.context.done(self)
+        if key is not previous or hole:
+            self._reader = HandshakeReader(self.handshake, self.side)
+        if key.stage == TRAFFIC:
+            self._keys.clear()
+        leaves_early_stage = key.stage != EARLY and (previous is None or previous.stage == EARLY)
+        if leaves_early_stage and self.conn.roles[self.side] == "client":
+            self.tls.settle_early_data(self.side)
+            if hole and self.handshake.early_data_accepted:
+                self._report(hole, None)
+        if not hole:
+            return
+        if key.stage == HANDSHAKING and skipped:
+            self._reader.gap(None, hole.loss)
+        # The first record under a TLS 1.2 key is Finished, not data.
+        data_records = skipped - (isinstance(key, Key12) and previous is None)
+        if key is previous and key.stage == TRAFFIC and skipped:
+            size = hole.size and hole.size - skipped * key.overhead
+            if key.pads or size is None or size > 0:
+                self._report(hole, None if key.pads else size)
+        elif key.stage != HANDSHAKING and (data_records > 0 or (previous and previous.stage == TRAFFIC)):
+            self._report(hole, None)
+
+    def _report(self, hole: _Hole, size: int | None) -> None:
+        if not hole.reported:
+            hole.reported, now = True, self.context.stamp()
+            self.context.restore(hole.stamp)
+            self.tls.inner[self.side].gap(size, hole.loss)
+            self.context.restore(now)
+
+    def _deliver(self, kind: int, content: bytes) -> None:
+        if kind == APPLICATION_DATA and self.key:
+            if self.key.stage == EARLY:
+                self.tls.early_data(self.side, content)
+            elif content:
+                self.tls.inner[self.side].data(content)
+        elif kind == HANDSHAKE:
+            self._reader.data(content)
+            self.tls.handshake_progressed()
+        elif kind == ALERT and len(content) == _PLAIN_ALERT_SIZE:
+            self.tls.alert(self.side, content[0], content[1])
