@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dissectors import limits, text
-from dissectors.findings import ERROR, NOTE, Rule
+from dissectors.findings import ERROR, NOTE, Finding, Rule
 from dissectors.protocol.catalogue import HEADER, HEADER_SIZE, VERSION_MAJOR, WIRE_FORMAT
 from dissectors.protocol.layout import Field, Layout
 from dissectors.protocol.message import Scope
@@ -61,7 +61,7 @@ RESERVED_FIELD = Rule(
     "A reserved field is not 0",
     "Receivers check reserved fields. A value in one usually means an uninitialised buffer, or a neighbouring field "
     "written at the wrong offset or width.",
-    "Each metadata layout",
+    "Each metadata and body layout",
 )
 RESERVED_FLAG = Rule(
     "frame.reserved-flag",
@@ -98,7 +98,7 @@ MISSING_VALUE = Rule(
     ERROR,
     "A field that this type requires is 0",
     "In this field 0 means unset, and the frame says nothing without it. A PARTIAL_RESULT likewise needs a body or "
-    "an object.",
+    "an object, and a FRAME_SUBMIT a frame_id.",
     "Each metadata layout",
 )
 WRONG_SENDER = Rule(
@@ -143,8 +143,25 @@ def check_fields(frame: Frame, layout: Layout, values: Iterable[int], path: str,
     for field, value in zip(layout.fields, values, strict=True):
         if not value and field.name in nonzero:
             _report_missing(frame, field, f"{path}.{field.name}")
-        else:
-            _check_field(frame, field, value, f"{path}.{field.name}")
+        elif finding := _judge(field, value, path):
+            frame.report(finding)
+
+
+def field_findings(layout: Layout, values: Iterable[int], path: str) -> list[Finding]:
+    """What is wrong with the values of a layout in a body."""
+    return [
+        finding for field, value in zip(layout.fields, values, strict=True) if (finding := _judge(field, value, path))
+    ]
+
+
+def is_misframed(frame: Frame) -> bool:
+    """Whether the frame's lengths are in doubt. What its fields and its body say then proves nothing more."""
+    return any(finding.rule in (META_LEN.name, BODY_LEN.name, TOO_LARGE.name) for finding in frame.findings)
+
+
+def is_faulted(frame: Frame, *names: str) -> bool:
+    """Whether one of these metadata fields has a finding already, which others should not build on."""
+    return bool(frame.findings) and any(finding.field == f"meta.{name}" for finding in frame.findings for name in names)
 
 
 def is_constrained(field: Field) -> bool:
@@ -164,7 +181,8 @@ def _check_header(frame: Frame) -> None:
     if not frame.type.assigned:
         message = f"msg_type is {frame.type.name}; expected an assigned type (`nnrpdump explain msg_type` lists them)"
         frame.report(UNKNOWN_TYPE.finding(message, "header.msg_type"))
-    _check_field(frame, HEADER.by_name["flags"], frame.flags, "header.flags")
+    if finding := _judge(HEADER.by_name["flags"], frame.flags, "header"):
+        frame.report(finding)
 
 
 def _check_route(frame: Frame) -> None:
@@ -213,24 +231,29 @@ def _report_missing(frame: Frame, field: Field, path: str) -> None:
     frame.report(MISSING_VALUE.finding(message, path))
 
 
-def _check_field(frame: Frame, field: Field, value: int, path: str) -> None:
-    registry, found = field.registry, f"{field.name} is {text.number(field, value)}"
+def _judge(field: Field, value: int, parent: str) -> Finding | None:
+    registry = field.registry
     allowed = not field.allowed or any(value in span for span in field.allowed)
     if field.must_be_zero and value:
-        frame.report(RESERVED_FIELD.finding(f"{found}; expected 0", path))
+        rule, expected = RESERVED_FIELD, "; expected 0"
     elif registry is None:
-        if not allowed:
-            frame.report(OUT_OF_RANGE.finding(f"{found}; expected {' or '.join(map(_span, field.allowed))}", path))
-    elif registry.is_bits:
-        if registry.is_reserved(value):
-            extra, named = value & ~registry.mask, ", ".join(registry.values)
-            message = f"{found}, which sets the reserved {extra:#x}; expected only {registry.mask:#x} ({named})"
-            frame.report(RESERVED_FLAG.finding(message, path))
+        if allowed:
+            return None
+        rule, expected = OUT_OF_RANGE, f"; expected {' or '.join(map(_span, field.allowed))}"
+    elif registry.is_bits and registry.is_reserved(value):
+        extra, named = value & ~registry.mask, ", ".join(registry.values)
+        rule, expected = (
+            RESERVED_FLAG,
+            f", which sets the reserved {extra:#x}; expected only {registry.mask:#x} ({named})",
+        )
     elif registry.is_reserved(value) or not allowed:
-        message = f"{field.name} is {text.describe(field, value)}; expected {_choices(field, registry)}"
-        frame.report(RESERVED_VALUE.finding(message, path))
+        rule, expected = RESERVED_VALUE, f"; expected {_choices(field, registry)}"
     elif value in registry.private:
-        frame.report(PRIVATE_VALUE.finding(f"{found}, in the private range; a conformance run would refuse it", path))
+        rule, expected = PRIVATE_VALUE, ", in the private range; a conformance run would refuse it"
+    else:
+        return None
+    found = text.describe(field, value) if rule is RESERVED_VALUE else text.number(field, value)
+    return rule.finding(f"{field.name} is {found}{expected}", f"{parent}.{field.name}")
 
 
 def _span(span: range) -> str:
