@@ -36,7 +36,7 @@ class Recording:
 
     def flush(self) -> None:
         """For a program that reads the file from a pipe as it grows."""
-        self.writer.file.flush()  # type: ignore[attr-defined]
+        self.writer.file.flush()
 
 
 @contextmanager

@@ -30,7 +30,8 @@ class Live:
         self._deadline = math.inf
         self._signalled = False
         # A pipe can stall for good, and a signal must get past that. It holds no file to complete.
-        path = display.view.write
+        view, path = display.view, display.view.write
+        self.hides_events = bool(view.matches) or view.format in ("fields", "csv") or path == "-"
         self._may_interrupt = not path or path == "-" or (os.path.exists(path) and not os.path.isfile(path))
         self._severities: Counter[str] = Counter()
         self._frames = self._left_out = self._left_out_unreported = 0
@@ -69,14 +70,12 @@ class Live:
             self._stderr.write(f"nnrpdump: {printable(message)}\n".encode(self._stderr.text.encoding, "replace"))
 
     def select(self, batch: list[Record]) -> list[Record]:
-        view = self.display.view
-        hides_events = view.matches or view.format in ("fields", "csv") or view.write == "-"
         for record in batch:
             self._frames += type(record) is Frame
             for finding in record.findings:
                 self._severities[finding.severity] += 1
                 # A loss of the source's own must not go unseen for a filter or a table, which show frames only.
-                if record.conn is None and finding.severity == WARNING and hides_events:
+                if record.conn is None and finding.severity == WARNING and self.hides_events:
                     self.say(finding.message)
         return self.display.select(batch)
 

@@ -1,5 +1,6 @@
 """A private network with only loopback in it: every port is free, and every packet is the test's own."""
 
+import ctypes
 import functools
 import os
 import select
@@ -7,6 +8,8 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -73,6 +76,16 @@ class Namespace:
                 except subprocess.TimeoutExpired:
                     process.kill()
 
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Moves this thread in, and with it the sockets and threads that it makes."""
+        with open("/proc/thread-self/ns/net") as home, open(f"/proc/{self._holder.pid}/ns/net") as private:
+            _enter(private)
+            try:
+                yield
+            finally:
+                _enter(home)
+
     def start(self, *command: str | Path, **options: Any) -> subprocess.Popen:
         """Start a command, to be ended with the namespace. nsenter execs it, so signals reach it directly."""
         if self._holder.poll() is not None:
@@ -94,6 +107,11 @@ class Namespace:
         self, *command: str | Path, timeout: float = TIMEOUT_SECONDS, **options: Any
     ) -> subprocess.CompletedProcess:
         return finish(self.start(*command, **options), timeout)
+
+
+def _enter(namespace: IO[str]) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0):
+        raise OSError(ctypes.get_errno(), "cannot enter the network namespace")
 
 
 def finish(process: subprocess.Popen, timeout: float = TIMEOUT_SECONDS) -> subprocess.CompletedProcess:

@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import click
+
+from nnrpdump.capture import Capture, Source
+from nnrpdump.commands.options import FILE, secrets_option, view_options
+from nnrpdump.commands.stopping import duration_option
+from nnrpdump.output.display import Display, View
+
+
+@click.command("proxy")
+@click.option("--listen", required=True, metavar="URL", help="Where the client is to connect. No host means loopback.")
+@click.option("--to", metavar="URL", help="The server.")
+@click.option("--cert", type=FILE, metavar="FILE", help="The certificate to show the client, PEM or DER.")
+@click.option("--key", type=FILE, metavar="FILE", help="Its private key, PEM or DER.  [default: in --cert]")
+@click.option(
+    "--ca", type=FILE, metavar="FILE", help="The server's certificate, or its issuer's.  [default: public CAs]"
+)
+@click.option("--server-name", metavar="NAME", help="The name in the server's certificate.  [default: its host]")
+@click.option("--target", type=FILE, metavar="MANIFEST", help="Take the five above from a conformance target manifest.")
+@click.option("--set", "assignments", multiple=True, metavar="FIELD=VALUE", help="Change the frames that match -Y.")
+@click.option("--drop", is_flag=True, help="Do not forward the frames that match -Y.")
+@duration_option
+@secrets_option
+@view_options
+def command(
+    listen: str,
+    to: str | None,
+    assignments: tuple[str, ...],
+    drop: bool,
+    duration: float | None,
+    show_secrets: bool,
+    view: View,
+    **security: str | None,
+) -> None:
+    """Relay between a client and a server, and list their frames.
+
+    A URL starts with unix://, tcp://, ws://, tls://, wss:// or quic://. The last three are decrypted and encrypted
+    again, which takes a certificate that the client trusts. Runs until Ctrl-C, -c or --duration.
+
+    With --set or --drop, -Y chooses the frames to edit, and all frames are shown as they were forwarded.
+
+    \b
+    Examples:
+      nnrpdump proxy --listen unix:///tmp/tap.sock --to unix:///tmp/nnrp.sock
+      nnrpdump proxy --listen quic://:4434 --target target.json -w run.pcapng
+      nnrpdump proxy --listen tcp://:4434 --to tcp://:4433 -Y 'type == CANCEL' --drop
+    """
+    from nnrpdump.relay.running import run
+    from nnrpdump.relay.settings import settle
+
+    rewriter = None
+    if assignments or drop:
+        if not view.matches:
+            raise click.UsageError("--set and --drop take -Y, to say which frames; -Y type matches all")
+        from nnrpdump.editing import Editor
+        from nnrpdump.relay.rewriting import Rewriter
+
+        rewriter = Rewriter(view.matches, Editor(assignments, drop), show_secrets=show_secrets)
+        view = replace(view, matches=None)
+    display, settings = Display(view), settle(listen, to, **security)
+    inputs = [path for path in (settings.cert, settings.key, settings.ca, security["target"]) if path]
+    run(settings, rewriter, Capture(Source(show_secrets=show_secrets)), display, duration, inputs)

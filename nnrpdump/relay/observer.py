@@ -1,0 +1,210 @@
+"""Dissects what the relay forwarded and, for -w, writes those bytes as they passed."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from dissectors import text
+from dissectors.carriers.context import Context
+from dissectors.carriers.detect import Detector
+from dissectors.carriers.framing import Framer
+from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
+from dissectors.carriers.websocket_messages import Messages
+from dissectors.dissector import Dissector
+from dissectors.protocol.catalogue import MAGIC
+from dissectors.records import Connection, Event, Outcome, Record
+from dissectors.rules import capture
+from nnrpdump.relay.link import DATAGRAM, MAIN, Data, End
+from nnrpdump.relay.splitter import Splitter
+from nnrpdump.relay.tap import Lost, Note, Over, Remark
+from nnrpdump.writing.synthesis import Synthesizer
+
+_LONGEST_HOLE = 1 << 30  # that TCP's sequence numbers can show
+
+
+class _Reader:
+    """One connection's layers."""
+
+    def __init__(self, context: Context, conn: Connection) -> None:
+        self.context, self.conn = context, conn
+        self.tunnels = False  # the stream holds TLS or WebSocket, which the relay passes on unopened
+        self._framers: dict[tuple[int, int], Framer] = {}  # QUIC's
+        self._messages: list[Messages] = []
+        self._streams: Pair = (IGNORE, IGNORE)
+        self._ended = [False, False]
+        self._lossy = False
+        if conn.transport in ("ws", "wss"):
+            self._messages = [Messages(context, conn, side) for side in (0, 1)]
+        if conn.transport in ("ws", "wss", "quic"):
+            context.claim(conn)
+        else:
+            self._streams = Detector(context, conn, self._attach, insist=True).sides
+
+    def data(self, side: int, piece: Data) -> None:
+        if self._messages:
+            self._messages[side].message(piece.data, piece.text)
+        elif self.conn.transport != "quic":
+            if piece.data:
+                self._streams[side].data(piece.data)
+        elif piece.stream != DATAGRAM:
+            self._framer(side, piece.stream).data(piece.data)
+        elif piece.data.startswith(MAGIC):
+            self._framer(side, DATAGRAM).data(piece.data)
+            self.end(side, DATAGRAM, Ending.CLOSED)
+
+    def lost(self, side: int, lost: Lost) -> None:
+        self._lossy = True
+        if self._messages or lost.stream == DATAGRAM:
+            finding = capture.GAP.finding(f"{text.plural(lost.size, 'byte')} passed while dissection was stalled")
+            self.context.event("gap", self.conn, side, "gap", finding).size = lost.size
+            for each in self._messages:
+                each.interrupt()
+        else:
+            receiver = self._framer(side, lost.stream) if self.conn.transport == "quic" else self._streams[side]
+            receiver.gap(lost.size, Loss.MISSED)
+
+    def end(self, side: int, stream: int, ending: Ending) -> None:
+        if framer := self._framers.pop((side, stream), None):
+            framer.end(ending)
+        elif stream == MAIN and not self._ended[side]:
+            self._ended[side] = True
+            self._streams[side].end(ending)
+            if self._messages:
+                self._messages[side].last_words(b"", ending)
+
+    def finish(self, outcome: Outcome, by: int, when: int) -> None:
+        for side, stream in [*self._framers, (0, MAIN), (1, MAIN)]:
+            ending = Ending.PEER_RESET if side != by else Ending.RESET if outcome == "reset" else Ending.CLOSED
+            self.end(side, stream, Ending.STOPPED if outcome == "stopped" or self._lossy else ending)
+        stamp = when, None, self.context.order
+        self.context.end_connection(self.conn, outcome, None if outcome == "stopped" else by, stamp)
+
+    def _framer(self, side: int, stream: int) -> Framer:
+        if (side, stream) not in self._framers:
+            self._framers[side, stream] = Framer(self.context, self.conn, side)
+            self.conn.one_stream &= stream == MAIN
+        return self._framers[side, stream]
+
+    def _attach(self, receivers: Pair | None) -> None:
+        self._streams = receivers or (IGNORE, IGNORE)
+        self.tunnels |= not isinstance(self._streams[0], Framer)
+
+
+class _Writer:
+    """One connection in the file. QUIC's streams share one made-up TCP stream, so they enter it a frame at a time."""
+
+    def __init__(self, synthesizer: Synthesizer, conn: Connection, time: int) -> None:
+        self._wire, self._is_quic = synthesizer.wire(conn, time), conn.transport == "quic"
+        self._splitters: defaultdict[tuple[int, int], Splitter] = defaultdict(Splitter)
+        self._closed: set[int] = set()
+
+    def write(self, note: Note) -> None:
+        wire, (_, side, time, what) = self._wire, note
+        if isinstance(what, Data):
+            if self._is_quic and what.stream != DATAGRAM:
+                wire.send(side, b"".join(self._splitters[side, what.stream].feed(what.data)), time)
+            elif what.stream != DATAGRAM or what.data.startswith(MAGIC):
+                wire.send(side, what.data, time)
+        elif isinstance(what, Lost):
+            self._flush(side, what.stream, time)
+            wire.skip(side, min(max(what.size, 2), _LONGEST_HOLE), time)
+        elif isinstance(what, End):
+            self._flush(side, what.stream, time)
+            if not self._is_quic:
+                self._close(side, time)
+        elif isinstance(what, Over) and what.outcome != "stopped":
+            for each in list(self._splitters):
+                self._flush(*each, time)
+            if what.outcome == "reset":
+                wire.reset(side, time)
+            else:
+                self._close(side, time)
+                self._close(1 - side, time)
+
+    def _flush(self, side: int, stream: int, time: int) -> None:
+        if splitter := self._splitters.pop((side, stream), None):
+            self._wire.send(side, splitter.rest(), time)
+
+    def _close(self, side: int, time: int) -> None:
+        if side not in self._closed:
+            self._closed.add(side)
+            self._wire.close(side, time)
+
+
+class Observer:
+    """A fault in dissection costs the dissection of that connection, and neither the relay nor the file."""
+
+    def __init__(self, dissector: Dissector, synthesizer: Synthesizer | None, say: Callable[[str], None]) -> None:
+        self._dissector, self._synthesizer, self._say = dissector, synthesizer, say
+        self._readers: dict[Connection, _Reader | None] = {}
+        self._writers: dict[Connection, _Writer] = {}
+        self._tunnels: set[Connection] = set()  # saved from their frames, as the file is to be plaintext
+
+    def observe(self, notes: list[Note]) -> list[Record]:
+        """No notes means that the relay has gone quiet."""
+        context = self._dissector.context
+        records: list[Record] = []
+        for note in notes:
+            conn = note.conn
+            if conn not in self._readers:
+                conn.origin = context.origin = context.origin or note.time
+                self._readers[conn] = _Reader(context, conn)
+            context.time, context.order = max(note.time, context.time or 0), context.order + 1
+            if isinstance(note.what, Remark):
+                # Past the rules, as it is nothing that the peers did.
+                records += self._records()
+                records.append(
+                    Event("carrier", conn, note.side, note.time, None, context.order, conn.origin, note.what.text)
+                )
+                continue
+            if reader := self._readers[conn]:
+                self._dissect(reader, note)
+            if self._synthesizer and conn not in self._tunnels:
+                self._save(self._synthesizer, note)
+            if isinstance(note.what, Over):
+                del self._readers[conn]
+        return records + self._records(quiet=not notes)
+
+    def _dissect(self, reader: _Reader, note: Note) -> None:
+        conn, side, time, what = note
+        try:
+            if reader.context.waits:
+                reader.context.tick(len(what.data) if isinstance(what, Data) else 0)
+            if isinstance(what, Data):
+                reader.data(side, what)
+            elif isinstance(what, End):
+                reader.end(side, what.stream, Ending.CLOSED if what.reset_code is None else Ending.RESET)
+            elif isinstance(what, Lost):
+                reader.lost(side, what)
+            elif isinstance(what, Over):
+                reader.finish(what.outcome, side, time)
+        except Exception as error:
+            self._readers[conn] = None
+            self._say(f"stopped dissecting a connection, which is still relayed, for a fault in nnrpdump: {error!r}")
+            reader.context.end_connection(conn, "stopped", None)
+        if reader.tunnels and conn not in self._writers and not isinstance(what, Over):
+            self._tunnels.add(conn)
+
+    def _save(self, synthesizer: Synthesizer, note: Note) -> None:
+        conn = note.conn
+        if conn not in self._writers and isinstance(note.what, Data | Lost):
+            self._writers[conn] = _Writer(synthesizer, conn, note.time)
+        if conn in self._writers:
+            self._writers[conn].write(note)
+            if isinstance(note.what, Over):
+                del self._writers[conn]
+                synthesizer.forget(conn)
+
+    def _records(self, *, quiet: bool = False) -> list[Record]:
+        try:
+            if quiet:
+                self._dissector.feed([])
+            records = self._dissector.records()
+        except Exception as error:
+            self._say(f"some frames were relayed but are not shown, for a fault in nnrpdump: {error!r}")
+            return []
+        if self._synthesizer and self._tunnels:
+            for record in records:
+                if record.conn in self._tunnels:
+                    self._synthesizer.write(record)
+        self._tunnels.intersection_update(self._readers)
+        return records

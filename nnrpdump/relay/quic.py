@@ -1,0 +1,300 @@
+"""Links over QUIC. Each stream keeps its id from one leg to the other, so either SDK's layout passes as it is.
+
+aioquic has no public way to hold back flow-control credit, to see how much waits to be sent, or to accept whatever
+ALPN a client offers. `_withhold_credit`, `_unacknowledged` and `_accept_any_protocol` are all that reach inside it.
+"""
+
+import asyncio
+import logging
+import socket
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import Any
+
+from aioquic import tls
+from aioquic.asyncio.protocol import QuicConnectionProtocol
+from aioquic.asyncio.server import QuicServer
+from aioquic.buffer import Buffer
+from aioquic.quic import events
+from aioquic.quic.configuration import QuicConfiguration
+from aioquic.quic.connection import QuicConnection
+from aioquic.quic.exceptions import ConnectionStateError, DatagramFrameCapacityError, StreamStateError
+from aioquic.quic.packet import QuicErrorCode, QuicFrameType
+
+from dissectors import limits, text
+from nnrpdump.relay.address import SocketAddress
+from nnrpdump.relay.credentials import Identity
+from nnrpdump.relay.link import DATAGRAM, Closed, Data, End, Piece, Refused, Signal
+
+NNRP_PROTOCOL = "nnrp/1"
+_KEEP_ALIVE = object()
+_KEEP_ALIVE_SECONDS = 2
+_PIECE_COST = 100
+_UDP_BUFFER_BYTES = 4 * limits.MIB
+_SHARED: dict[str, Any] = {
+    "idle_timeout": 3600,  # the shorter one holds, so this leaves it to the peers
+    "max_datagram_frame_size": 65536,
+    "max_data": limits.RELAY_BUFFER_BYTES // 4,  # aioquic lets the window grow sixteenfold
+}
+
+
+class QuicLink:
+    def __init__(self, connection: QuicConnection, say: Callable[[str], None]) -> None:
+        self.protocol: str | None = None
+        self.endpoint = _Endpoint(connection, self)
+        self.own_transport: asyncio.BaseTransport | None = None
+        self._quic, self._say = connection, say
+        self._queue: deque[Piece] = deque()
+        self._queued_bytes = 0
+        self._connected = False
+        self._failure: OSError | None = None
+        self._changed = asyncio.Event()
+        self._last_heard = 0.0
+        self._withhold_credit()
+
+    @property
+    def peer(self) -> Any:
+        return self._quic.get_peer_address()
+
+    async def handshake(self) -> None:
+        await self._until(lambda: self._connected)
+        if self._failure and not self._connected:
+            raise self._failure
+
+    async def pieces(self) -> AsyncIterator[Piece]:
+        while True:
+            await self._until(lambda: self._queue)
+            if self._failure and not self._queue:
+                raise self._failure
+            piece, was_full = self._queue.popleft(), self._is_full
+            self._queued_bytes -= _cost(piece)
+            if was_full and not self._is_full:
+                self.endpoint.transmit()
+            yield piece
+
+    async def send(self, piece: Piece) -> None:
+        if isinstance(piece, Signal) and isinstance(piece.value, events.ConnectionTerminated):
+            await self._close(piece.value.error_code, piece.value.frame_type, piece.value.reason_phrase)
+            return
+        if self._failure:
+            raise self._failure
+        try:
+            self._queue_for_sending(piece)
+        except StreamStateError:
+            pass  # the peer has stopped this stream, and its sender is being told so
+        except (ConnectionStateError, DatagramFrameCapacityError) as error:
+            self._say(f"could not pass on a QUIC datagram: {error}")
+        self.endpoint.transmit_soon()
+        await self._until(lambda: self._unacknowledged() < limits.RELAY_BUFFER_BYTES)
+
+    async def close(self, *, reset: bool) -> None:
+        try:
+            if not reset:
+                await self._close(QuicErrorCode.NO_ERROR, None, "")
+            elif self._connected:
+                await self._close(QuicErrorCode.INTERNAL_ERROR, QuicFrameType.PADDING, "nnrpdump lost the other peer")
+            else:
+                self.endpoint.close()
+        finally:
+            if self.own_transport:
+                self.own_transport.close()
+
+    def heard(self, now: float) -> None:
+        """A peer's keep-alive must keep the other leg alive too."""
+        if now - self._last_heard > _KEEP_ALIVE_SECONDS:
+            self._last_heard = now
+            if self._connected and not self._queue:
+                self._add(Signal(_KEEP_ALIVE))
+        self._changed.set()
+
+    def fail(self, error: OSError) -> None:
+        self._failure = self._failure or error
+        self._changed.set()
+
+    def take(self, event: events.QuicEvent) -> None:
+        if isinstance(event, events.StreamDataReceived):
+            if event.data:
+                self._add(Data(event.stream_id, event.data))
+            if event.end_stream:
+                self._add(End(event.stream_id))
+        elif isinstance(event, events.DatagramFrameReceived):
+            if self._queued_bytes < 8 * limits.RELAY_BUFFER_BYTES:  # flow control does not bound datagrams
+                self._add(Data(DATAGRAM, event.data))
+            else:
+                self._say(f"dropped a QUIC datagram, as {text.size(self._queued_bytes)} wait for the other peer")
+        elif isinstance(event, events.StreamReset):
+            self._add(End(event.stream_id, event.error_code))
+        elif isinstance(event, events.StopSendingReceived):
+            self._add(Signal(event))
+        elif isinstance(event, events.HandshakeCompleted):
+            self._connected, self.protocol = True, event.alpn_protocol
+        elif isinstance(event, events.ConnectionTerminated):
+            self._add(Signal(event))
+            self.fail(self._explain(event))
+        self._changed.set()
+
+    @property
+    def _is_full(self) -> bool:
+        return self._queued_bytes > limits.RELAY_BUFFER_BYTES
+
+    def _explain(self, event: events.ConnectionTerminated) -> OSError:
+        if self._connected:
+            # With no frame type it is the application that closed, and its codes are its own.
+            return Closed() if event.frame_type is None or not event.error_code else ConnectionResetError()
+        alert = event.error_code - QuicErrorCode.CRYPTO_ERROR
+        reason = (
+            f"the QUIC handshake failed with error {event.error_code:#x}, {event.reason_phrase or 'no reason given'}"
+        )
+        if alert == tls.AlertDescription.no_application_protocol:
+            reason += f"; the native SDK uses no ALPN and the Python adapter {NNRP_PROTOCOL}, and they do not mix"
+        elif alert == tls.AlertDescription.bad_certificate and self._quic.configuration.is_client:
+            reason += "; name its certificate with --ca, and the name in that with --server-name"
+        return Refused(reason)
+
+    def _add(self, piece: Piece) -> None:
+        last = self._queue[-1] if self._queue else None
+        self._queued_bytes += _cost(piece)
+        if (
+            isinstance(piece, Data) and isinstance(last, Data)
+            and piece.stream == last.stream != DATAGRAM and len(last.data) < 32768
+        ):  # fmt: skip
+            self._queue[-1] = Data(last.stream, last.data + piece.data)
+            self._queued_bytes -= _PIECE_COST
+        else:
+            self._queue.append(piece)
+
+    def _queue_for_sending(self, piece: Piece) -> None:
+        quic = self._quic
+        if isinstance(piece, Data) and piece.stream == DATAGRAM:
+            quic.send_datagram_frame(piece.data)
+        elif isinstance(piece, Data):
+            quic.send_stream_data(piece.stream, piece.data)
+        elif isinstance(piece, End) and piece.reset_code is None:
+            quic.send_stream_data(piece.stream, b"", end_stream=True)
+        elif isinstance(piece, End):
+            quic.reset_stream(piece.stream, piece.reset_code or 0)
+        elif isinstance(piece.value, events.StopSendingReceived):
+            quic.stop_stream(piece.value.stream_id, piece.value.error_code)
+        elif piece.value is _KEEP_ALIVE:
+            quic.send_ping(0)
+
+    async def _close(self, code: int, frame_type: int | None, reason: str) -> None:
+        """Closing discards what is still to be sent, so that gets its time first, for as long as it gets on."""
+        with suppress(TimeoutError):
+            while (left := self._unacknowledged()) and not (self._failure or self._quic.is_closing()):
+                async with asyncio.timeout(limits.RELAY_PATIENCE_SECONDS):
+                    await self._until(lambda: self._unacknowledged() < left)
+        self._quic.close(code, frame_type, reason)
+        self.endpoint.transmit()
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        """Or until the connection fails."""
+        while not (condition() or self._failure):
+            self._changed.clear()
+            await self._changed.wait()
+
+    def _unacknowledged(self) -> int:
+        senders = (stream.sender for stream in self._quic._streams.values())
+        in_streams = sum(len(each._buffer) + _PIECE_COST * each.is_ended for each in senders if not each.is_finished)
+        return in_streams + sum(len(each) + _PIECE_COST for each in self._quic._datagrams_pending)
+
+    def _withhold_credit(self) -> None:
+        grant = self._quic._write_connection_limits
+
+        def grant_unless_full(*arguments: Any, **options: Any) -> None:
+            if not self._is_full:
+                grant(*arguments, **options)
+
+        self._quic._write_connection_limits = grant_unless_full  # type: ignore[method-assign]
+
+
+class _Endpoint(QuicConnectionProtocol):
+    """aioquic's side of a link."""
+
+    def __init__(self, connection: QuicConnection, link: QuicLink) -> None:
+        super().__init__(connection)
+        self._link = link
+
+    def transmit_soon(self) -> None:
+        self._transmit_soon()
+
+    def datagram_received(self, data: bytes | str, addr: Any) -> None:
+        super().datagram_received(data, addr)
+        self._link.heard(asyncio.get_running_loop().time())
+
+    def error_received(self, exc: Exception) -> None:
+        if isinstance(exc, ConnectionRefusedError):
+            self._link.fail(exc)
+
+    def quic_event_received(self, event: events.QuicEvent) -> None:
+        self._link.take(event)
+
+
+async def serve(
+    sock: socket.socket, identity: Identity, accepted: Callable[[QuicLink], None], say: Callable[[str], None]
+) -> QuicServer:
+    def create(connection: QuicConnection, **options: Any) -> QuicConnectionProtocol:
+        _accept_any_protocol(connection)
+        link = QuicLink(connection, say)
+        accepted(link)
+        return link.endpoint
+
+    _prepare(sock)
+    own, *chain = identity.chain
+    configuration = QuicConfiguration(
+        is_client=False, certificate=own, certificate_chain=chain, private_key=identity.key, **_SHARED
+    )
+    server = QuicServer(configuration=configuration, create_protocol=create)
+    await asyncio.get_running_loop().create_datagram_endpoint(lambda: server, sock=sock)
+    return server
+
+
+async def connect(
+    name: str, trust: bytes | None, protocol: str | None, say: Callable[[str], None], where: SocketAddress
+) -> QuicLink:
+    protocols = [protocol] if protocol else None
+    configuration = QuicConfiguration(server_name=name, cadata=trust, alpn_protocols=protocols, **_SHARED)
+    link = QuicLink(QuicConnection(configuration=configuration), say)
+    # Connected, so that a closed port is an error at once and not a timeout.
+    transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(
+        lambda: link.endpoint, remote_addr=where[1][:2], family=where[0]
+    )
+    link.own_transport = transport
+    try:
+        _prepare(transport.get_extra_info("socket"))
+        link.endpoint.connect(transport.get_extra_info("peername"))
+        await link.handshake()
+    except BaseException:
+        await link.close(reset=True)
+        raise
+    return link
+
+
+def _prepare(sock: socket.socket) -> None:
+    logging.getLogger("quic").setLevel(logging.CRITICAL)
+    with suppress(OSError):  # some systems refuse a size that Linux would just lower
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _UDP_BUFFER_BYTES)
+
+
+def _accept_any_protocol(connection: QuicConnection) -> None:
+    """aioquic either demands one of a list or agrees to none, and each SDK refuses one of those."""
+    initialize = connection._initialize
+
+    def initialize_and_listen(peer_cid: bytes) -> None:
+        initialize(peer_cid)
+        handle_hello = connection.tls._server_handle_hello
+
+        def mirror(input_buf: Buffer, *arguments: Any, **options: Any) -> None:
+            offered = tls.pull_client_hello(input_buf).alpn_protocols
+            input_buf.seek(0)
+            connection.tls._alpn_protocols = [NNRP_PROTOCOL, *offered] if offered else None
+            handle_hello(input_buf, *arguments, **options)
+
+        connection.tls._server_handle_hello = mirror  # type: ignore[method-assign]
+
+    connection._initialize = initialize_and_listen  # type: ignore[method-assign]
+
+
+def _cost(piece: Piece) -> int:
+    return _PIECE_COST + (len(piece.data) if isinstance(piece, Data) else 0)

@@ -1,0 +1,54 @@
+"""--set and --drop. This has a dissector of its own, as the filter is about frames as they were sent."""
+
+import time
+from collections.abc import Callable
+
+from dissectors.dissector import Dissector
+from dissectors.protocol.catalogue import HEADER, HEADER_SIZE
+from dissectors.records import Connection, Frame, Record, decode_frame
+from dissectors.text import describe, plural
+from nnrpdump.editing import Editor
+from nnrpdump.output.story import ids
+
+
+class Rewriter:
+    def __init__(self, matches: Callable[[Record], bool], editor: Editor, *, show_secrets: bool) -> None:
+        self._matches, self._editor = matches, editor
+        self._dissector = Dissector(show_secrets=show_secrets)
+        self._count = 0
+
+    def rewrite(self, conn: Connection, side: int, data: bytes) -> tuple[bytes | None, str | None]:
+        """What to forward in place of a whole frame, and what was done, if anything."""
+        context, now = self._dissector.context, time.time_ns()
+        conn.origin = context.origin = context.origin or now
+        context.claim(conn)
+        try:
+            frame = decode_frame(data, conn, side, (now, None, 0))
+            self._dissector.analysis.run([frame])
+            new = self._editor.apply(frame) if self._matches(frame) else data
+            if new == data:
+                return data, None
+            self._count += 1
+            name = f"{frame.type.name}{ids(frame)}"
+            return new, f"dropped {name}" if new is None else f"changed {name}: {_changes(frame, new)}"
+        except Exception as error:  # whatever went wrong, the peers go on
+            return data, f"could not edit a frame, and passed it on as it was: {error}"
+
+    def forget(self, conn: Connection) -> None:
+        self._dissector.context.end_connection(conn, "stopped", None)
+        self._dissector.records()
+
+    def summary(self) -> list[str]:
+        done = f"{plural(self._count, 'frame')} {'dropped' if self._editor.drop else 'changed'}"
+        unfit = self._editor.unfit.items()
+        return [done, *(f"{plural(count, 'frame')} had no field for {assignment}" for assignment, count in unfit)]
+
+
+def _changes(frame: Frame, new: bytes) -> str:
+    old, words = frame.wire, []
+    for home, layout, at in (("header", HEADER, 0), ("meta", frame.layout, HEADER_SIZE)):
+        for field, before, after in zip(layout.fields, layout.decode(old, at), layout.decode(new, at), strict=True):
+            if before != after:
+                words.append(f"{home}.{field.name} from {describe(field, before)} to {describe(field, after)}")
+    body_at = HEADER_SIZE + frame.meta_len
+    return ", ".join(words + ["the body"] * (old[body_at:] != new[body_at:]))

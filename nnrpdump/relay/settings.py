@@ -1,0 +1,114 @@
+"""What a relay is to do, from its options and a conformance target manifest."""
+
+import json
+import os
+from dataclasses import dataclass
+
+import msgspec
+
+from dissectors import limits
+from dissectors.text import printable
+from nnrpdump.errors import Error
+from nnrpdump.relay.address import Address, leads_back, parse_url
+
+_MANIFEST_NAMES = {"tcp": "tcp", "tls": "tcp", "quic": "quic", "unix": "ipc", "ws": "websocket", "wss": "websocket"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: Address
+    upstream: Address
+    cert: str | None
+    key: str | None
+    ca: str | None
+    server_name: str
+
+
+class _Security(msgspec.Struct):
+    server_name: str | None = None
+    trusted_certificate_der_path: str | None = None
+    certificate_der_path: str | None = None
+    private_key_pkcs8_der_path: str | None = None
+
+
+class _Transport(msgspec.Struct):
+    name: str
+    endpoint: str
+    tls: bool = False
+    security: _Security | None = None
+
+    @property
+    def url(self) -> str:
+        scheme, separator, rest = self.endpoint.partition("://")
+        if not separator:
+            scheme, rest = {"ipc": "unix", "websocket": "wss" if self.tls else "ws"}.get(self.name, self.name), scheme
+        return f"{'tls' if scheme == 'tcp' and self.tls else scheme}://{rest}"
+
+
+class _WireConformance(msgspec.Struct):
+    transports: list[_Transport]
+
+
+class _Manifest(msgspec.Struct):
+    wire_conformance: _WireConformance
+
+
+def settle(
+    listen_url: str,
+    to: str | None,
+    *,
+    target: str | None = None,
+    cert: str | None = None,
+    key: str | None = None,
+    ca: str | None = None,
+    server_name: str | None = None,
+) -> Settings:
+    """Options win over the manifest."""
+    listen = parse_url(listen_url, "--listen")
+    upstream = parse_url(to, "--to") if to else None
+    if (cert or key) and not listen.encrypted:
+        raise Error(f"--cert and --key would do nothing, as {listen} is not encrypted; use tls://, wss:// or quic://")
+    transports = _transports(target) if target else []
+    name = _MANIFEST_NAMES[(upstream or listen).scheme]
+    chosen = next((each for each in transports if each.name == name), None)
+    if not upstream:
+        if not target:
+            raise Error("name the server with --to URL, or with --target MANIFEST")
+        if not chosen:
+            listed = ", ".join(each.name for each in transports) or "none"
+            raise Error(printable(f"{target} lists no {name} transport (it has: {listed}); name the server with --to"))
+        upstream = parse_url(chosen.url, f"{target}: the endpoint")
+    if (ca or server_name) and not upstream.encrypted:
+        raise Error(
+            f"--ca and --server-name would do nothing, as {upstream} is not encrypted; use tls://, wss:// or quic://"
+        )
+    security = next((each.security for each in (chosen, *transports) if each and each.security), _Security())
+
+    def beside_manifest(path: str | None) -> str | None:
+        return os.path.join(os.path.dirname(target), path) if target and path else None
+
+    if not cert:
+        cert = beside_manifest(security.certificate_der_path)
+        key = key or beside_manifest(security.private_key_pkcs8_der_path)
+    if listen.encrypted and not cert:
+        raise Error(
+            f"{listen.scheme}:// takes a certificate that the client trusts: give --cert and --key, or --target"
+        )
+    if not upstream.port and upstream.scheme != "unix":
+        raise Error(f"{upstream} has no port to connect to")
+    if leads_back(listen, upstream):
+        raise Error(f"{upstream} leads back to {listen}, so the relay would call itself; listen on another address")
+    ca = ca or beside_manifest(security.trusted_certificate_der_path)
+    return Settings(listen, upstream, cert, key or cert, ca, server_name or security.server_name or upstream.host)
+
+
+def _transports(path: str) -> list[_Transport]:
+    with open(path, "rb") as file:
+        data = file.read(limits.RELAY_SETTINGS_BYTES)
+    try:
+        transports = msgspec.convert(json.loads(data), _Manifest).wire_conformance.transports
+        if b"\\u0000" in msgspec.json.encode(transports):
+            raise ValueError("it holds a NUL character")
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise Error(printable(f"{path} is not a target manifest: {error}")) from None
+    return transports

@@ -1,0 +1,134 @@
+"""Links over TCP, Unix sockets and TLS. asyncio's own TLS cannot close one direction only, so this drives `ssl`."""
+
+import asyncio
+import socket
+import ssl
+import struct
+import sys
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from nnrpdump.relay.address import SocketAddress
+from nnrpdump.relay.link import MAIN, Data, End, Piece, Refused
+
+_CHUNK = 256 * 1024
+_NO_LINGER = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
+
+
+class SocketLink:
+    protocol: str | None = None
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket, self._loop = sock, asyncio.get_running_loop()
+        sock.setblocking(False)
+        if sock.family in (socket.AF_INET, socket.AF_INET6):
+            with suppress(OSError):  # already reset, which the first read will tell
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    async def pieces(self) -> AsyncIterator[Piece]:
+        while chunk := await self.read():
+            yield Data(MAIN, chunk)
+        yield End(MAIN)
+
+    async def send(self, piece: Piece) -> None:
+        if isinstance(piece, Data):
+            await self.write(piece.data)
+        elif isinstance(piece, End):
+            await self.write_end()
+
+    async def close(self, *, reset: bool) -> None:
+        if reset:
+            with suppress(OSError):
+                self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+        self.socket.close()
+
+    async def read(self) -> bytes:
+        """Empty at the end."""
+        # A read that finds data does not yield, so a fast sender would starve every other connection.
+        await asyncio.sleep(0)
+        return await self._loop.sock_recv(self.socket, _CHUNK)
+
+    async def write(self, data: bytes) -> None:
+        await self._loop.sock_sendall(self.socket, data)
+
+    async def write_end(self) -> None:
+        self.socket.shutdown(socket.SHUT_WR)
+
+
+class TlsLink(SocketLink):
+    def __init__(self, sock: socket.socket, context: ssl.SSLContext, server_name: str | None = None) -> None:
+        """With no server name, this is the server."""
+        super().__init__(sock)
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
+        self._plain: list[bytes] = []
+        self._ended = False
+
+    async def handshake(self) -> None:
+        while True:
+            try:
+                self._tls.do_handshake()
+                break
+            except ssl.SSLWantReadError:
+                pass
+            finally:
+                await self._flush()  # an alert too
+            if not (chunk := await super().read()):
+                raise Refused("it hung up during the TLS handshake")
+            self._incoming.write(chunk)
+        self.protocol = self._tls.selected_alpn_protocol()
+        self._decrypt()
+
+    async def read(self) -> bytes:
+        while not (self._plain or self._ended):
+            if chunk := await super().read():
+                self._incoming.write(chunk)
+                self._decrypt()
+            else:
+                self._ended = True
+        plain, self._plain = self._plain, []
+        return b"".join(plain)
+
+    async def write(self, data: bytes) -> None:
+        self._tls.write(data)
+        await self._flush()
+
+    async def write_end(self) -> None:
+        # It goes on to look for the peer's close_notify, and finds nothing, as `_decrypt` leaves no record unread.
+        with suppress(ssl.SSLWantReadError):
+            self._tls.unwrap()
+        await self._flush()
+        await super().write_end()
+
+    def _decrypt(self) -> None:
+        try:
+            while record := self._tls.read(16384):
+                self._plain.append(record)
+        except ssl.SSLWantReadError:
+            return
+        except ssl.SSLZeroReturnError:
+            pass
+        self._ended = True
+
+    async def _flush(self) -> None:
+        if self._outgoing.pending:
+            await super().write(self._outgoing.read())
+
+
+async def connect(where: SocketAddress) -> socket.socket:
+    family, address = where
+    sock = socket.socket(family)
+    try:
+        sock.setblocking(False)
+        if not isinstance(address, str):
+            await asyncio.get_running_loop().sock_connect(sock, address)
+            return sock
+        # A Unix socket whose queue is full says "try again", which asyncio would take for "in progress".
+        while True:
+            with suppress(BlockingIOError):
+                sock.connect(address)
+                return sock
+            await asyncio.sleep(0.01)
+    except BaseException:
+        sock.close()
+        raise

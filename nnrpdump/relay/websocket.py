@@ -1,0 +1,159 @@
+"""Links over WebSocket. Frames are read and written one by one, so that pings and closes go from end to end."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from http import HTTPStatus
+from itertools import accumulate
+
+from websockets.client import ClientProtocol
+from websockets.exceptions import WebSocketException
+from websockets.frames import Frame, Opcode
+from websockets.http11 import Request, Response
+from websockets.server import ServerProtocol
+from websockets.streams import StreamReader
+from websockets.uri import WebSocketURI
+
+from dissectors import limits, text
+from nnrpdump.relay.address import Address
+from nnrpdump.relay.link import MAIN, Data, End, Piece, Refused, Signal
+from nnrpdump.relay.streams import SocketLink
+
+_SUBPROTOCOL = "Sec-WebSocket-Protocol"
+# Each leg has its own. No extension is agreed on either, so nothing is compressed.
+_OWN_HEADERS = ("host", "connection", "upgrade", "sec-websocket-", "content-length", "transfer-encoding")
+_FRAGMENT_COST = 64  # so that endless empty fragments meet the limit too
+
+
+class WebSocketLink:
+    """`end_to_end`: the other leg is a WebSocket too. If not, this one answers pings and closes by itself."""
+
+    def __init__(self, below: SocketLink, *, is_client: bool, end_to_end: bool) -> None:
+        self._below, self._is_client, self._end_to_end = below, is_client, end_to_end
+        self.protocol = below.protocol
+        self._buffer = StreamReader()
+        self._writing = asyncio.Lock()
+
+    async def read_request(self) -> Request:
+        """The client waits for `answer`."""
+        server = ServerProtocol()
+        server.receive_data(await self._read_head())
+        request = next(iter(server.events_received()), None)
+        if not isinstance(request, Request):
+            raise Refused("it sent no HTTP request")
+        self._answer = server.accept(request)
+        if server.handshake_exc:
+            await self._below.write(self._answer.serialize())
+            raise Refused(f"its request is no WebSocket upgrade: {server.handshake_exc}")
+        return request
+
+    async def answer(self, subprotocol: str | None) -> None:
+        if subprotocol:
+            self._answer.headers[_SUBPROTOCOL] = subprotocol
+        await self._below.write(self._answer.serialize())
+
+    async def refuse(self) -> None:
+        response = ServerProtocol().reject(HTTPStatus.BAD_GATEWAY, "nnrpdump cannot reach the server\n")
+        await self._below.write(response.serialize())
+
+    async def upgrade(self, address: Address, original: Request | None) -> str | None:
+        """Passes on the client's headers, and its path unless the address has one. Returns the subprotocol."""
+        path = address.path or (original.path if original else "/")
+        client = ClientProtocol(WebSocketURI(address.encrypted, address.host, address.port, path, ""))
+        request = client.connect()
+        for name, value in original.headers.raw_items() if original else ():
+            if not name.lower().startswith(_OWN_HEADERS) or name.lower() == _SUBPROTOCOL.lower():
+                request.headers[name] = value
+        offers = ",".join(request.headers.get_all(_SUBPROTOCOL))
+        client.available_subprotocols = [each.strip() for each in offers.split(",")]  # type: ignore[misc]
+        client.send_request(request)
+        await self._below.write(b"".join(client.data_to_send()))
+        head = await self._read_head()
+        client.receive_data(head)
+        response = next(iter(client.events_received()), None)
+        if not isinstance(response, Response) or response.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
+            raise Refused(f"it answered the WebSocket upgrade with {head[:60].splitlines()[0].decode('latin-1')}")
+        if client.handshake_exc:
+            raise Refused(f"its answer to the WebSocket upgrade is wrong: {client.handshake_exc}")
+        return client.subprotocol
+
+    async def pieces(self) -> AsyncIterator[Piece]:
+        fragments: list[bytes] = []
+        is_text, room = False, limits.FRAME_BYTES
+        while frame := await self._read_frame(max(room, 125)):
+            if frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
+                if (frame.opcode is Opcode.CONT) != bool(fragments):
+                    raise Refused("it sent a WebSocket fragment out of turn")
+                fragments.append(bytes(frame.data))
+                is_text, room = is_text or frame.opcode is Opcode.TEXT, room - len(frame.data) - _FRAGMENT_COST
+                if frame.fin:
+                    sizes = tuple(map(len, fragments)) if len(fragments) > 1 else ()
+                    yield Data(MAIN, b"".join(fragments), is_text, sizes)
+                    fragments, is_text, room = [], False, limits.FRAME_BYTES
+                elif room < 0:
+                    raise Refused(f"it sent a WebSocket message of more than {text.size(limits.FRAME_BYTES)}")
+            elif self._end_to_end:
+                yield Signal(frame, hangs_up=frame.opcode is Opcode.CLOSE)
+            elif frame.opcode is Opcode.PING:
+                await self._write(Frame(Opcode.PONG, frame.data))
+            elif frame.opcode is Opcode.CLOSE:
+                break
+        if fragments:
+            raise Refused("it hung up inside a WebSocket message")
+        yield End(MAIN)
+
+    async def send(self, piece: Piece) -> None:
+        if isinstance(piece, Data):
+            await self._write(*_frames(piece))
+        elif isinstance(piece, End):
+            if not self._end_to_end:
+                await self._write(Frame(Opcode.CLOSE, b""))
+            async with self._writing:
+                await self._below.write_end()
+        elif isinstance(piece.value, Frame):
+            await self._write(piece.value)
+
+    async def close(self, *, reset: bool) -> None:
+        await self._below.close(reset=reset)
+
+    async def _write(self, *frames: Frame) -> None:
+        async with self._writing:
+            await self._below.write(b"".join(frame.serialize(mask=self._is_client) for frame in frames))
+
+    async def _read_head(self) -> bytes:
+        data = b""
+        while b"\r\n\r\n" not in data:
+            if data.startswith((b"NNRP", b"\x16\x03")):
+                raise Refused(f"it speaks {'plain NNRP' if data.startswith(b'NNRP') else 'TLS'}, not WebSocket")
+            if len(data) > limits.HTTP_HEAD_BYTES or not (chunk := await self._below.read()):
+                raise Refused("it did not complete the WebSocket upgrade")
+            data += chunk
+        head, end, rest = data.partition(b"\r\n\r\n")
+        self._buffer.feed_data(rest)
+        return head + end
+
+    async def _read_frame(self, room: int) -> Frame | None:
+        """None if the stream ends between frames."""
+        buffer = self._buffer
+        if not buffer.buffer:
+            buffer.feed_data(await self._below.read())
+            if not buffer.buffer:
+                return None
+        parser = Frame.parse(buffer.read_exact, mask=not self._is_client, max_size=room)
+        try:
+            while True:
+                next(parser)
+                if not (chunk := await self._below.read()):
+                    raise Refused("it hung up inside a WebSocket message")
+                buffer.feed_data(chunk)
+        except StopIteration as parsed:
+            frame: Frame = parsed.value
+            return frame
+        except WebSocketException as error:
+            raise Refused(f"it sent a WebSocket frame that cannot be passed on: {error}") from None
+
+
+def _frames(message: Data) -> Iterator[Frame]:
+    sizes = message.fragments or (len(message.data),)
+    opcode = Opcode.TEXT if message.text else Opcode.BINARY
+    for index, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True)):
+        yield Frame(Opcode.CONT if index else opcode, message.data[end - size : end], index == len(sizes) - 1)
