@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from dissectors.protocol.layout import Field, Layout
+from dissectors.protocol.registry import Registry
 from dissectors.text import printable, suggestion
 
 
@@ -70,13 +71,19 @@ def _number(field: Field, value: object, path: str) -> int:
         return value
     if not isinstance(value, str):
         raise EncodeError(path, "expected a whole number" + (" or a name" if field.registry else ""))
-    by_name = {name.lower(): number for name, number in field.registry.values.items()} if field.registry else {}
+    by_name = _by_lower_name(field.registry)
     word = value.strip().lower()
     try:
         return by_name[word] if word in by_name else int(word, 0 if word.startswith(("0x", "0b")) else 10)
     except ValueError:
         what = f"a name in {field.registry.name}" if field.registry else "a whole number"
-        raise EncodeError(path, f'"{value[:60]}" is not {what}{suggestion(word, by_name)}') from None
+        hint = suggestion(word, field.registry.values if field.registry else ())
+        raise EncodeError(path, f'"{value[:60]}" is not {what}{hint}') from None
+
+
+@cache
+def _by_lower_name(registry: Registry | None) -> dict[str, int]:
+    return {name.lower(): number for name, number in registry.values.items()} if registry else {}
 
 
 def bytes_from_json(value: object, path: str) -> bytes:
