@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -44,6 +45,7 @@ def command(source: Source, filter_text: str) -> None:
         viewer = Viewer(loader, listing)
         viewer.run()
         loader.close()
+        gc.freeze()  # or leaving would wait for a scan of every frame
         if viewer.return_code:
             sys.exit(viewer.return_code)
     if loader.failure:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dissectors import text
+from dissectors.bodies import content
 from nnrpdump.output.terminal import Terminal
 from nnrpdump.timeline.model import OUTCOME_STYLES, Operation, elapsed
 
@@ -56,12 +57,11 @@ def _stop(operation: Operation) -> str:
 def _streamed(operation: Operation) -> Iterator[tuple[str, str]]:
     data, total = operation.streamed(), operation.details.text_bytes if operation.details else 0
     count = text.plural(operation.partials, "partial result")
-    # One bad character is what a stream that was cut short ends in.
-    loose = data.decode(errors="replace")
-    if not data or loose.count("\ufffd") + loose.count("\0") > 1 + len(loose) // 10:
+    # A lost piece can take half a character with it.
+    if not (data and content.is_text(data.decode(errors="ignore").encode() if operation.lossy else data)):
         yield "streamed", f"{count}, {text.size(total)} that is not text" if data else f"{count}, no text"
         return
     shown = f"; the first {text.size(len(data))} follows" if total > len(data) else ""
     yield "streamed", f"{count}, {text.size(total)} of text{shown}"
-    for index, line in enumerate(f'"{data.decode(errors="backslashreplace")}"'.replace("\r\n", "\n").split("\n")):
-        yield "" if index else "text", text.printable(line)
+    for index, line in enumerate(f'"{content.decode(data)}"'.replace("\r\n", "\n").split("\n")):
+        yield "" if index else "text", content.spell(line)

@@ -62,7 +62,11 @@ def _partial(operation: Operation, frame: Frame, at: Anchor) -> None:
 def _result(operation: Operation, frame: Frame, at: Anchor) -> bool:
     _output(operation, at)
     status, kind = getattr(frame.meta, "status_code", 0), label(frame, "result_class")
-    words = ("RESULT_PUSH", kind != "complete" and kind, status and f"status={label(frame, 'status_code')}")
+    words = (
+        "RESULT_PUSH",
+        "" if kind == "complete" else kind,
+        f"status={label(frame, 'status_code')}" if status else "",
+    )
     _answer(operation, at, "failed" if status in _FAILED_STATUSES else "completed", " ".join(filter(None, words)))
     # The reference runtime stops at a partial result, but the spec lets a complete one follow.
     return kind != "partial"

@@ -6,9 +6,10 @@ from typing import ClassVar
 from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Horizontal
-from textual.widgets import Input, Static
+from textual.timer import Timer
+from textual.widgets import Static
 
 from dissectors import text
 from dissectors.findings import ERROR
@@ -19,41 +20,42 @@ from nnrpdump.output.json_lines import json_lines
 from nnrpdump.viewer import status
 from nnrpdump.viewer.browser import Browser
 from nnrpdump.viewer.bytes_pane import BytesPane
-from nnrpdump.viewer.help import Help
-from nnrpdump.viewer.listing import Listing, Search, frame_of, operation_filter
+from nnrpdump.viewer.help import Groups, Help
+from nnrpdump.viewer.keys import key
+from nnrpdump.viewer.listing import REST_SECONDS, Listing, Search, frame_of, operation_filter
 from nnrpdump.viewer.loader import Loader
 from nnrpdump.viewer.pane import Pane
 from nnrpdump.viewer.prompt import Prompt, Purpose
 from nnrpdump.viewer.tree_pane import TreePane
 
-# A tooltip is the binding's short name in the bottom line.
 FINDING = [
-    Binding("n", "finding(1)", "Next finding", tooltip="finding"),
-    Binding("N,p", "finding(-1)", "Previous finding"),
-    Binding("e", "finding(1, True)", "Next error"),
-    Binding("l", "follow", "Go to the linked frame", tooltip="link"),
-    Binding("b,backspace", "back", "Back from a link or jump", tooltip="back"),
-    Binding("o", "operation", "This operation alone", tooltip="op"),
-    Binding("slash", "ask('filter')", "Filter", tooltip="filter"),
-    Binding("escape", "clear", "Clear the filter"),
-    Binding("s,ctrl+f", "ask('search')", "Search", tooltip="search"),
-    Binding("full_stop,f3", "search(1)", "Next match"),
-    Binding("comma", "search(-1)", "Previous match"),
-    Binding("g,colon", "ask('go to')", "Go to a frame's number"),
+    key("n", "finding(1)", "Next finding", "finding"),
+    key("N,p", "finding(-1)", "Previous finding"),
+    key("e", "finding(1, True)", "Next error"),
+    key("l", "follow", "Go to the linked frame", "link"),
+    key("b,backspace", "retrace", "Back from a link or jump", "back"),
+    key("o", "operation", "This operation alone", "op"),
+    key("slash", "ask('filter')", "Filter", "filter"),
+    key("escape", "clear", "Clear the filter"),
+    key("s,ctrl+f", "ask('search')", "Search", "search"),
+    key("full_stop,f3", "search(1)", "Next match"),
+    key("comma", "search(-1)", "Previous match"),
+    key("g,colon", "ask('go to')", "Go to a frame's number"),
 ]
 GENERAL = [
-    Binding("c", "copy('JSON')", "Copy the frame as JSON"),
-    Binding("x", "copy('hex')", "Copy the frame as hex"),
-    Binding("question_mark,f1", "help", "This help", tooltip="help"),
-    Binding("q,ctrl+c", "quit", "Quit", tooltip="quit"),
+    key("c", "copy('JSON')", "Copy the frame as JSON"),
+    key("x", "copy('hex')", "Copy the frame as hex"),
+    key("question_mark,f1", "help", "This help", "help"),
+    key("q,ctrl+c", "quit", "Quit", "quit"),
 ]
+_LAYOUTS = [(0, "narrow"), (150, "wide")]
 
 
 class Viewer(App[None]):
     CSS_PATH = "viewer.tcss"
     AUTO_FOCUS = "FramesPane, VerticalScroll"
     ENABLE_COMMAND_PALETTE = False
-    HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "narrow"), (150, "wide")]
+    HORIZONTAL_BREAKPOINTS = _LAYOUTS
     BINDINGS: ClassVar[list[BindingType]] = [*FINDING, *GENERAL]
 
     def __init__(self, loader: Loader, listing: Listing) -> None:
@@ -61,9 +63,10 @@ class Viewer(App[None]):
         self.theme = "ansi-dark"  # the stylesheet overrides all that is dark about it
         self.loader, self.browser, self.prompt = loader, Browser(loader, listing), Prompt()
         self._purpose, self._advice, self._keys = Static(id="purpose"), Static(id="advice"), Static(id="keys")
-        self._trail: list[tuple[Listing, int | None]] = []  # where `back` leads
+        self._trail: list[tuple[Listing, int | None]] = []  # where `retrace` leads
         self._search: Search | None = None
         self._alone: Listing | None = None  # the listing that `operation` made
+        self._seeking: Timer | None = None  # the next turn of a long search
         self.message = ""
 
     def compose(self) -> ComposeResult:
@@ -85,25 +88,36 @@ class Viewer(App[None]):
         if self.message and isinstance(event, events.Key | events.MouseDown) and not event.is_forwarded:
             self._say("")
         await super().on_event(event)
+        if isinstance(event, events.Key | events.Paste) and self.focused is self.prompt:
+            await self.prompt.settle()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action == "quit" or not isinstance(self.screen, Help)
+        if isinstance(self.screen, Help):
+            return action == "pop_screen"
+        return action != "clear" or self.focused is not self.prompt
+
+    async def action_quit(self) -> None:
+        self.loader.close()
+        self.exit()
 
     def _say(self, message: str) -> None:
         """In place of the keys, until the next key."""
+        if message == self.message and message:
+            return
         self.message = message
-        self._keys.update(Text(f" {message} ", "bold reverse") if message else status.key_line(FINDING + GENERAL))
+        line = Text(f" {message} ", "bold reverse") if message else status.key_line(FINDING + GENERAL)
+        self._keys.update(line, layout=False)
 
     def action_help(self) -> None:
-        left = {"Finding things": FINDING, "Other": GENERAL, "In the bytes": BytesPane.BINDINGS}
-        right = {"In any pane": Pane.BINDINGS, "In the fields": TreePane.BINDINGS, "While typing": Prompt.BINDINGS}
+        left: Groups = {"Finding things": FINDING, "Other": GENERAL, "In the bytes": BytesPane.BINDINGS}
+        right = {"In any pane": Pane.BINDINGS, "In the fields": TreePane.BINDINGS, "While typing": Prompt.KEYS}
         self.push_screen(Help(left, right))
 
     def action_pane(self, step: int) -> None:
         panes: list[Pane] = [self.browser.frames, self.browser.fields, self.browser.bytes]
         at = next((at for at, pane in enumerate(panes) if pane.has_focus), 0)
         self.browser.zoom(None)
-        panes[(at + step) % len(panes)].focus()
+        self.screen.set_focus(panes[(at + step) % len(panes)])
 
     def action_zoom(self) -> None:
         if isinstance(self.focused, Pane):
@@ -128,7 +142,6 @@ class Viewer(App[None]):
 
     def action_search(self, step: int) -> None:
         if search := self._search:
-            self._say("Searching…")
             everything = range(len(self.loader.records))
             self._seek(everything, step, search.matches, f"match for {text.printable(search.query)}", search)
         else:
@@ -137,18 +150,31 @@ class Viewer(App[None]):
     def _seek(
         self, among: Sequence[int], step: int, test: Callable[[Record], bool], noun: str, search: Search | None = None
     ) -> None:
-        async def seek() -> None:
-            listing, start = self.browser.listing, self.browser.index or 0
-            index = await listing.find(among, start, step, test)
-            if index is None:
-                where = " passes the filter" if listing.text else "" if self.loader.is_done else " so far"
-                self._say(f"No {noun}{where}")
-                return
-            self.browser.go(index, search.offset(self.loader.records[index]) if search else None)
-            wrapped = f"Went round the {'end' if step > 0 else 'start'}" if (index - start) * step < 0 else ""
-            self._say(f"No other {noun}" if index == start else wrapped)
+        listing, start = self.browser.listing, self.browser.index or 0
+        turns = listing.find(among, start, step, test)
 
-        self.run_worker(seek, group="seek", exclusive=True)
+        def take_turn() -> None:
+            self._seeking = None
+            index = next(turns, -1)
+            if index is None:
+                self._say("Searching… esc stops")
+                self._seeking = self.set_timer(REST_SECONDS, take_turn)
+            elif index < 0:
+                self._say(
+                    f"No {noun}{' passes the filter' if listing.text else '' if self.loader.is_done else ' so far'}"
+                )
+            else:
+                self.browser.go(index, search.offset(self.loader.records[index]) if search else None)
+                wrapped = f"Went round the {'end' if step > 0 else 'start'}" if (index - start) * step < 0 else ""
+                self._say(f"No other {noun}" if index == start else wrapped)
+
+        self._stop_seeking()
+        take_turn()
+
+    def _stop_seeking(self) -> None:
+        if self._seeking:
+            self._seeking.stop()
+            self._seeking = None
 
     def action_follow(self) -> None:
         if number := self.browser.fields.link:
@@ -165,7 +191,7 @@ class Viewer(App[None]):
             self._list(Listing(self.loader), index)
             self._say(f"The filter hid #{number}, so it is off; b goes back")
 
-    def action_back(self) -> None:
+    def action_retrace(self) -> None:
         if self._trail:
             self._list(*self._trail.pop())
         else:
@@ -184,12 +210,13 @@ class Viewer(App[None]):
             self._say("This belongs to no operation")
 
     def action_clear(self) -> None:
-        self.workers.cancel_group(self, "seek")
-        if self.browser.listing.text:
+        if self._seeking:
+            self._stop_seeking()
+        elif self.browser.listing.text:
             self._list(Listing(self.loader), self.browser.index)
 
     def _list(self, listing: Listing, index: int | None) -> None:
-        self.workers.cancel_group(self, "seek")
+        self._stop_seeking()
         self.browser.set_listing(listing, index)
         self._rest_prompt()
 
@@ -224,9 +251,9 @@ class Viewer(App[None]):
         else:
             self._advise(Text())
 
-    def on_input_submitted(self, message: Input.Submitted) -> None:
+    def action_submit(self) -> None:
         try:
-            self._obey(self.prompt.purpose, message.value)
+            self._obey(self.prompt.purpose, self.prompt.value)
         except Error as error:
             problem, _, caret = str(error).partition("\n")
             self._advise(Text.assemble((problem, "bold red"), "\n" + caret if caret else ""))

@@ -7,6 +7,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Container, Vertical
 from textual.message import Message
+from textual.worker import WorkType
 
 from dissectors.records import Record
 from nnrpdump.viewer import status
@@ -28,6 +29,8 @@ class Browser(Vertical):
         super().__init__()
         self._loader = loader
         self.frames, self.fields, self.bytes = FramesPane(loader.records, listing), TreePane(), BytesPane()
+        self.frames.moved, self.fields.moved = self._frame_chosen, self._light
+        self.bytes.moved = lambda: self._choose_byte(self.bytes.at)
         self.record: Record | None = None
         self.zoomed: Pane | None = None
         self._wanted: int | None = None  # a record to choose as soon as the filter has come to it
@@ -72,7 +75,8 @@ class Browser(Vertical):
     def _follow(self) -> None:
         self.listing.catch_up()
         self._redraw()
-        self.run_worker(self._keep_up, group="list", exclusive=True)
+        keep_up: WorkType[None] = self._keep_up
+        self.run_worker(keep_up, group="list", exclusive=True)
 
     async def _keep_up(self) -> None:
         clock, listing = asyncio.get_running_loop().time, self.listing
@@ -103,14 +107,9 @@ class Browser(Vertical):
         if byte is not None:
             self._choose_byte(byte)
 
-    def on_pane_moved(self, message: Pane.Moved) -> None:
-        if message.pane is self.frames:
-            self._wanted = None
-            self._show_chosen()
-        elif message.pane is self.fields:
-            self._light()
-        else:
-            self._choose_byte(self.bytes.at)
+    def _frame_chosen(self) -> None:
+        self._wanted = None
+        self._show_chosen()
 
     def _show_chosen(self) -> None:
         index = self.frames.index

@@ -3,15 +3,16 @@
 from typing import ClassVar
 
 from rich.text import Text
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from dissectors.records import Frame
+from nnrpdump.viewer.keys import key
 from nnrpdump.viewer.pane import Pane
 
 _PER_ROW, _GROUP = 16, 8
 _HEX_AT = 8
 _TEXT_AT = _HEX_AT + 3 * _PER_ROW + 2
-_LIT = "bright_white on blue"
+_LIT = "reverse blue on bright_white"  # white on blue, and still lit under NO_COLOR
 
 
 def _hex_column(place: int) -> int:
@@ -20,8 +21,8 @@ def _hex_column(place: int) -> int:
 
 class BytesPane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right", "step(1)", "Next byte"),
-        Binding("left", "step(-1)", "Previous byte"),
+        key("right", "step(1)", "Next byte"),
+        key("left", "step(-1)", "Previous byte"),
     ]
 
     def __init__(self) -> None:
@@ -69,7 +70,10 @@ class BytesPane(Pane):
         line = Text.assemble(
             (f"{start:{_HEX_AT - 2}}".ljust(_HEX_AT), "dim"), digits.ljust(_TEXT_AT - _HEX_AT), letters
         )
-        spans = [(self.lit.start, self.lit.stop, _LIT), (self.at, self.at + self.has_focus, "reverse")]
+        spans = [
+            (self.lit.start, self.lit.stop, _LIT),
+            (self.at, self.at + self.has_focus, "not reverse bold underline"),
+        ]
         for low, high, style in spans:
             first, stop = max(low - start, 0), min(high - start, len(data))
             if first < stop:

@@ -7,21 +7,18 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import HorizontalGroup, VerticalScroll
-from textual.keys import format_key
 from textual.screen import Screen
 from textual.widgets import Static
+
+from nnrpdump.viewer.keys import key, key_names
 
 Groups = Mapping[str, Sequence[BindingType]]
 _KEYS_WIDTH = 12
 _MOUSE = "Click a row, a field or a byte to choose it; again to fold or follow a link."
 
 
-def key_names(binding: Binding) -> list[str]:
-    return [format_key(key) for key in binding.key.split(",")]
-
-
 class Help(Screen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,q,question_mark,f1", "dismiss", "Close")]
+    BINDINGS: ClassVar[list[BindingType]] = [key("escape,q,ctrl+c,question_mark,f1", "app.pop_screen", "Close")]
 
     def __init__(self, *columns: Groups) -> None:
         super().__init__()

@@ -1,10 +1,9 @@
 """Which records the list shows. Long scans go in short turns, so that keys are served in between."""
 
-import asyncio
 import time
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 from dissectors.records import Frame, Record
@@ -48,17 +47,19 @@ class Listing:
     def nearest_row(self, index: int) -> int:
         return max(min(bisect_left(self.rows, index), len(self.rows) - 1), 0)
 
-    async def find(self, indexes: Sequence[int], start: int, step: int, test: Callable[[Record], bool]) -> int | None:
-        """The first of the sorted `indexes` past `start`, going round the end, that is listed and passes the test."""
+    def find(self, among: Sequence[int], start: int, step: int, test: Callable[[Record], bool]) -> Iterator[int | None]:
+        """Those of the sorted indexes that are listed and pass the test, from `start` on and round the end.
+
+        None marks the end of a turn.
+        """
         until = time.monotonic() + TURN_SECONDS
-        for place in _around(indexes, start, step):
-            index = indexes[place]
+        for place in _around(among, start, step):
+            index = among[place]
             if self.admits(index) and test(self._records[index]):
-                return index
-            if time.monotonic() > until:
-                await asyncio.sleep(REST_SECONDS)
+                yield index
+            elif time.monotonic() > until:
+                yield None
                 until = time.monotonic() + TURN_SECONDS
-        return None
 
 
 def _around(indexes: Sequence[int], start: int, step: int) -> Iterable[int]:

@@ -1,17 +1,17 @@
 """What the three panes share: a cursor over rows that are drawn only when they are on screen."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
-from rich.style import Style
 from rich.text import Text
 from textual import events
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.geometry import Size
-from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from nnrpdump.output.terminal import Terminal
+from nnrpdump.viewer.keys import key
 
 _MARGIN = 1  # rows kept in sight beyond the cursor
 
@@ -19,27 +19,21 @@ _MARGIN = 1  # rows kept in sight beyond the cursor
 class Pane(ScrollView, can_focus=True, inherit_bindings=False):
     ALLOW_SELECT = False
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("down,j", "move(1)", "Down"),
-        Binding("up,k", "move(-1)", "Up"),
-        Binding("pagedown,space", "page(1)", "A page down"),
-        Binding("pageup", "page(-1)", "A page up"),
-        Binding("home", "edge(-1)", "To the top"),
-        Binding("end,G", "edge(1)", "To the bottom"),
-        Binding("tab", "app.pane(1)", "Next pane"),
-        Binding("shift+tab", "app.pane(-1)", "Previous pane"),
-        Binding("z", "app.zoom", "This pane alone, or all"),
+        key("down,j", "move(1)", "Down"),
+        key("up,k", "move(-1)", "Up"),
+        key("pagedown,space", "page(1)", "A page down"),
+        key("pageup", "page(-1)", "A page up"),
+        key("home", "edge(-1)", "To the top"),
+        key("end,G", "edge(1)", "To the bottom"),
+        key("tab", "app.pane(1)", "Next pane"),
+        key("shift+tab", "app.pane(-1)", "Previous pane"),
+        key("z", "app.zoom", "This pane alone, or all"),
     ]
-
-    class Moved(Message):
-        """The user has moved the cursor."""
-
-        def __init__(self, pane: "Pane") -> None:
-            super().__init__()
-            self.pane = pane
 
     def __init__(self) -> None:
         super().__init__()
         self.cursor = self.count = 0
+        self.moved: Callable[[], None] = lambda: None  # called when the user moves the cursor
 
     @property
     def terminal(self) -> Terminal:
@@ -66,7 +60,7 @@ class Pane(ScrollView, can_focus=True, inherit_bindings=False):
 
     def choose(self, cursor: int) -> None:
         self.place(cursor)
-        self.post_message(self.Moved(self))
+        self.moved()
 
     def action_move(self, rows: int) -> None:
         self.choose(self.cursor + rows)
@@ -97,10 +91,9 @@ class Pane(ScrollView, can_focus=True, inherit_bindings=False):
         return Strip(line.render(self.app.console)).adjust_cell_length(width).apply_style(self.rich_style)
 
     def decorated(self, index: int, line: Text, width: int) -> Text:
-        """Reverse video needs no knowledge of the terminal's background."""
+        """Reverse video needs no knowledge of the terminal's background. A row with colours of its own keeps them."""
         is_cursor = index == self.cursor
         line.truncate(width - 1, overflow="ellipsis", pad=True)
         if is_cursor and self.has_focus:
-            line = Text(line.plain, line.style)
-            line.stylize(Style(reverse=True))
+            line = Text(line.plain, f"{line.style} bold underline" if line.style else "reverse")
         return Text.assemble(("►" if is_cursor else " ", "bold"), line)

@@ -1,11 +1,14 @@
 """The bar at the top, where a filter, a search or a frame number is typed."""
 
+import asyncio
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from nnrpdump.filters.completion import complete, last_word
+from nnrpdump.viewer.keys import key
 
 Purpose = Literal["filter", "search", "go to"]
 PLACEHOLDERS: dict[Purpose, str] = {
@@ -16,12 +19,22 @@ PLACEHOLDERS: dict[Purpose, str] = {
 
 
 class Prompt(Input):
+    KEYS: ClassVar[list[BindingType]] = [
+        key("enter", "app.submit", "Apply it"),
+        key("tab", "complete(1)", "Complete the word"),
+        key("shift+tab", "complete(-1)", "Previous completion"),
+        key("up", "recall(-1)", "An earlier entry"),
+        key("down", "recall(1)", "A later entry"),
+        key("escape", "app.leave_prompt", "Leave it as it was"),
+    ]
+    # Editing keys keep their order among typed characters only with priority too.
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("tab", "complete(1)", "Complete the word"),
-        Binding("shift+tab", "complete(-1)", "Previous completion"),
-        Binding("up", "recall(-1)", "An earlier entry"),
-        Binding("down", "recall(1)", "A later entry"),
-        Binding("escape", "app.leave_prompt", "Leave it as it was"),
+        *(
+            replace(binding, priority=True)
+            for binding in Binding.make_bindings(Input.BINDINGS)
+            if binding.key != "enter"
+        ),
+        *KEYS,
     ]
 
     def __init__(self) -> None:
@@ -37,6 +50,12 @@ class Prompt(Input):
     def prepare(self, purpose: Purpose, value: str) -> None:
         self.purpose, self.placeholder, self._recalled = purpose, PLACEHOLDERS[purpose], 0
         self.value, self.cursor_position = value, len(value)
+
+    async def settle(self) -> None:
+        """Waits until the characters that were sent here are in the value."""
+        done = asyncio.Event()
+        if self.call_later(done.set):
+            await done.wait()
 
     def remember(self) -> None:
         history = self._history[self.purpose]

@@ -11,7 +11,7 @@ from dissectors.findings import SEVERITIES
 from dissectors.records import Frame, Record
 from dissectors.tree import Node
 from nnrpdump.output.terminal import Terminal
-from nnrpdump.viewer.help import key_names
+from nnrpdump.viewer.keys import key_names
 from nnrpdump.viewer.listing import Listing
 from nnrpdump.viewer.loader import Loader
 

@@ -4,19 +4,20 @@ from collections import ChainMap
 from typing import ClassVar
 
 from rich.text import Text
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 
 from dissectors.records import Record
 from dissectors.tree import Node
+from nnrpdump.viewer.keys import key
 from nnrpdump.viewer.outline import Outline, Row, is_open
 from nnrpdump.viewer.pane import Pane
 
 
 class TreePane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right", "fold(True)", "Unfold"),
-        Binding("left", "fold(False)", "Fold, or up a level"),
-        Binding("enter", "activate", "Follow the link, or fold"),
+        key("right", "fold(True)", "Unfold"),
+        key("left", "fold(False)", "Fold, or up a level"),
+        key("enter", "activate", "Follow the link, or fold"),
     ]
 
     def __init__(self) -> None:
