@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from nnrpdump.fields import PREFIX, RecordField, all_fields, find_field
+from nnrpdump.fields import PREFIX, all_fields, find_field
 from nnrpdump.filters.constants import names_of
 
 FUNCTIONS = ("len", "count", "lower", "upper", "string", "abs", "min", "max")
@@ -31,7 +31,9 @@ def complete(text: str) -> list[str]:
     word = last_word(text)
     before = re.sub(_CLOSED_STRING, "0 ", text.removesuffix(word))[-_CONTEXT:].lower()
     if (match := _BEFORE_VALUE.search(before)) and (field := find_field(match[1])):
-        return _values(field, word)
+        names = names_of(field)
+        may_be_field = word and not names and not before.endswith('"')
+        return complete_field(word) if may_be_field else starting_with(word, sorted(names))
     if '"' in before:
         return []
     if _BEFORE_OPERAND.search(before):
@@ -47,8 +49,3 @@ def complete_field(word: str) -> list[str]:
 
 def starting_with(word: str, choices: Iterable[str]) -> list[str]:
     return [choice for choice in choices if choice.lower().startswith(word.lower())]
-
-
-def _values(field: RecordField, word: str) -> list[str]:
-    names = names_of(field)
-    return starting_with(word, sorted(names)) if names or not word else complete_field(word)

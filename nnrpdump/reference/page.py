@@ -45,7 +45,8 @@ def to_text(pages: Sequence[Page], terminal: Terminal) -> str:
     paragraphs = []
     for page in pages:
         style = page.what if page.what in ("error", "warning", "note") else "dim"
-        paragraphs.append(f"{terminal.paint(page.name, 'bold')}  {terminal.paint(page.what, style)}")
+        gap = _GAP if len(page.name + _GAP + page.what) <= width else "\n"
+        paragraphs.append(f"{terminal.paint(page.name, 'bold')}{gap}{terminal.paint(page.what, style)}")
         for block in filter(None, page.blocks):
             lines = (_INDENT + line for line in _lines(block, terminal, max(width - len(_INDENT), _NARROWEST_COLUMN)))
             paragraphs.append("\n".join(line.rstrip() for line in lines))
@@ -66,8 +67,8 @@ def _lines(block: Block, terminal: Terminal, width: int) -> Iterator[str]:
     if isinstance(block, Words):
         column = max(map(len, block.words)) + len(_GAP)
         height = -(-len(block.words) // max((width + len(_GAP)) // column, 1))
-        for row in range(height):
-            yield "".join(word.ljust(column) for word in block.words[row::height])
+        for line in range(height):
+            yield "".join(word.ljust(column) for word in block.words[line::height])
         return
     rows = [block.heading, *block.rows] if block.heading else block.rows
     widths = [max(map(len, "\n".join(column).split("\n"))) + len(_GAP) for column in zip(*rows, strict=True)][:-1]
@@ -76,6 +77,8 @@ def _lines(block: Block, terminal: Terminal, width: int) -> Iterator[str]:
         columns = [*(cell.split("\n") for cell in cells), _wrapped(prose, max(width - sum(widths), _NARROWEST_COLUMN))]
         for *pieces, last in zip_longest(*columns, fillvalue=""):
             start = "".join(map(str.ljust, pieces, widths))
+            # A name too long for the last column starts further left.
+            start = (start.rstrip() + _GAP).ljust(min(len(start), width - len(last))) if start else ""
             if row is block.heading:
                 yield terminal.paint(start + last, "dim")
             else:

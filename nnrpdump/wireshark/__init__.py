@@ -10,6 +10,7 @@ from dissectors.protocol.catalogue import HEADER, TYPES
 from dissectors.protocol.layout import Field, Layout
 from dissectors.protocol.message import MessageType, Scope
 from dissectors.protocol.registry import Registry
+from dissectors.protocol.runtime import PERCENT_UNKNOWN
 from dissectors.rules import declared
 from nnrpdump.fields import meta_layouts
 
@@ -32,6 +33,7 @@ def lua_dissector() -> str:
             "version_major": catalogue.VERSION_MAJOR,
             "wire_format": catalogue.WIRE_FORMAT,
             "largest_frame": limits.FRAME_BYTES,
+            "percent_unknown": PERCENT_UNKNOWN,
         },
         "RULES": [{"name": rule.name, "severity": rule.severity, "summary": rule.summary} for rule in RULES],
         "REGISTRIES": {registry.name: _registry(registry) for registry in registries},

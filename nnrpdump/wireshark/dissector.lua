@@ -20,6 +20,10 @@ local fields = {
   masked = ProtoField.none("nnrp.masked", "Not shown: may hold credentials or a token"),
 }
 
+-- A plain list, because the order in which fields of one name are registered matters.
+local registered = {}
+for _, field in pairs(fields) do registered[#registered + 1] = field end
+
 -- Wireshark lets fields share a name if they share a type, so each name gets the widest type that it has anywhere.
 local function register(part, layouts)
   local widest, all = {}, {}
@@ -33,13 +37,14 @@ local function register(part, layouts)
       all[#all + 1] = field
     end
   end
-  table.sort(all, function(a, b) return a.key .. a.help < b.key .. b.help end)
+  -- Wireshark 4.0 looks a filter's value up in only one of the fields of a name, so that should be one with a registry.
+  table.sort(all, function(a, b) return a.key .. a.help > b.key .. b.help end)
 
   local made = {}
   local function once(key, make, ...)
     if not made[key] then
       made[key] = make(...)
-      fields[#fields + 1] = made[key]
+      registered[#registered + 1] = made[key]
     end
     return made[key]
   end
@@ -52,15 +57,15 @@ local function register(part, layouts)
     field.shown = once(field.key, make, name, field.name, radix, names, nil, field.help)
     field.flags = {}
     for index, mask in ipairs(bits or {}) do
-      local flag = registry.names[mask]
-      field.flags[index] = once(field.key .. flag, ProtoField.bool, name .. "." .. flag, flag, 8 * field.size, nil, mask)
+      local flag, width = registry.names[mask], 8 * field.size
+      field.flags[index] = once(field.key .. flag, ProtoField.bool, name .. "." .. flag, flag, width, nil, mask)
     end
   end
 end
 
 register("header", {HEADER})
 register("meta", LAYOUTS)
-nnrp.fields = fields
+nnrp.fields = registered
 
 local SEVERITIES = {error = expert.severity.ERROR, warning = expert.severity.WARN, note = expert.severity.NOTE}
 local experts = {
@@ -117,8 +122,8 @@ local function meaning(field, value, digits)
     return digits .. "ms"
   elseif unit == "RATE_X100" then
     return format("%g/s", value / 100)
-  elseif unit == "PERCENT_X100" and value <= 10000 then
-    return format("%g%%", value / 100)
+  elseif unit == "PERCENT_X100" then
+    return value == PROTOCOL.percent_unknown and "?%" or format("%g%%", value / 100)
   end
 end
 
@@ -147,7 +152,8 @@ local function check_field(frame, field, found, is_required)
   elseif registry.bits then
     local _, rest = split_flags(registry, value)
     if registry.closed and rest ~= 0 then
-      report(frame, item, "frame.reserved-flag", "%s is %s, which sets the reserved 0x%x", field.name, found.digits, rest)
+      report(frame, item, "frame.reserved-flag", "%s is %s, which sets the reserved 0x%x", field.name, found.digits,
+             rest)
     end
   elseif within(value, registry.private) then
     report(frame, item, "frame.private-value", "%s is 0x%x, in the private range", field.name, value)
@@ -164,7 +170,7 @@ local function add_fields(tvb, start, size, layout, tree)
     local range = tvb(start + field.offset, field.size)
     local value, digits = read(tvb, start, field)
     local item, words = tree:add_le(field.shown, range), meaning(field, value, digits)
-    if words and (field.flags[1] or not field.registry) then item:append_text(" (" .. words .. ")") end
+    if words and value ~= 0 and (field.flags[1] or not field.registry) then item:append_text(" (" .. words .. ")") end
     for _, flag in ipairs(field.flags) do item:add_le(flag, range) end
     found[field.name], used = {value = value, digits = digits, words = words, item = item}, field.offset + field.size
   end
@@ -285,6 +291,12 @@ local function starts_as(tvb, start, prefix)
   return count > 0 and tvb:raw(start, count) == prefix:sub(1, count)
 end
 
+-- What the header at `start` declares, if a whole one is there.
+local function frame_length(tvb, start)
+  if tvb:len() - start < HEADER.size or not starts_as(tvb, start, PROTOCOL.magic) then return nil end
+  return HEADER.size + header_value(tvb, start, "meta_len") + header_value(tvb, start, "body_len")
+end
+
 -- Where the next sound header is, from `start` on; else the end.
 local function next_frame(tvb, start)
   local bytes, at = tvb:raw(), start
@@ -306,15 +318,13 @@ local function show(pinfo, summaries)
 end
 
 -- `is_stream` says that the carrier can deliver the rest of a frame later.
-local function dissect(tvb, pinfo, tree, is_stream)
-  local total, start, summaries = tvb:len(), 0, {}
+local function dissect(tvb, pinfo, tree, is_stream, skipped)
+  local total, start, summaries = tvb:len(), skipped or 0, {}
+  pinfo.private.nnrp_seen = "yes"
   local can_wait = is_stream and pinfo.can_desegment > 0 and total == tvb:reported_len()
   while start < total do
-    local left, length = total - start, nil
+    local left, length = total - start, frame_length(tvb, start)
     local has_magic = starts_as(tvb, start, PROTOCOL.magic)
-    if has_magic and left >= HEADER.size then
-      length = HEADER.size + header_value(tvb, start, "meta_len") + header_value(tvb, start, "body_len")
-    end
     local is_too_large = length and length > PROTOCOL.largest_frame
     if has_magic and can_wait and not is_too_large and left < (length or HEADER.size) then
       pinfo.desegment_offset, pinfo.desegment_len = start, length and length - left or DESEGMENT_ONE_MORE_SEGMENT
@@ -332,10 +342,6 @@ local function dissect(tvb, pinfo, tree, is_stream)
   end
   if summaries[1] then show(pinfo, summaries) end
   return total
-end
-
-function nnrp.dissector(tvb, pinfo, tree)
-  return dissect(tvb, pinfo, tree, true)
 end
 
 -- Finding NNRP ------------------------------------------------------------------------------------------------------
@@ -359,28 +365,51 @@ local function finder(is_stream, keeps_connection)
   end
 end
 
-local find_in_tcp = finder(true, true)
-nnrp:register_heuristic("tcp", find_in_tcp)
+nnrp:register_heuristic("tcp", finder(true, true))
 nnrp:register_heuristic("tls", finder(true, false))
 nnrp:register_heuristic("ws", finder(false, false))
-DissectorTable.get("tcp.port"):add_for_decode_as(nnrp)
-DissectorTable.get("tls.alpn"):add("nnrp/1-tcp", nnrp)
-DissectorTable.get("quic.proto"):add("nnrp/1", nnrp)
 
 -- On a port that has a protocol of its own, such as 8080, TCP asks no heuristics. So each connection's first
 -- bytes get a second look after the fact, and the connection is taken over if they are NNRP.
 local second_look = Proto("nnrp_any_port", "NNRP on another protocol's port")
-local tcp_seq, tcp_payload = Field.new("tcp.seq"), Field.new("tcp.payload")
+local tcp_seq, tcp_payload, tcp_held = Field.new("tcp.seq"), Field.new("tcp.payload"), Field.new("tcp.segment_data")
+
+-- The other protocol may have had TCP hold those bytes, which then come again at the front of the next segment.
+-- This is how many of them were shown: by direction until they come, and from then on by packet.
+local shown_early = {}
+
+function nnrp.init()
+  shown_early = {}
+end
+
+local function direction(pinfo)
+  return format("%s %d %s %d", tostring(pinfo.src), pinfo.src_port, tostring(pinfo.dst), pinfo.dst_port)
+end
 
 function second_look.dissector(_, pinfo, tree)
   local seq, payload = tcp_seq(), tcp_payload()
-  if seq and payload and seq.value == 1 and not pinfo.private.nnrp_shown and payload.len >= HEADER.size then
-    local tvb = payload.range:tvb()
-    if is_nnrp(tvb) then
-      pinfo.conversation = nnrp
-      dissect(tvb, pinfo, tree, false)
-    end
+  if not (seq and payload and seq.value == 1 and payload.len >= HEADER.size) or pinfo.private.nnrp_seen then return end
+  local tvb = payload.range:tvb()
+  if not (frame_length(tvb, 0) and is_nnrp(tvb)) then return end
+  pinfo.conversation = nnrp
+  if not tcp_held() then
+    dissect(tvb, pinfo, tree, false)
+  elseif frame_length(tvb, 0) <= tvb:len() then
+    local size = dissect(tvb(0, frame_length(tvb, 0)):tvb(), pinfo, tree, false)
+    if not pinfo.visited then shown_early[direction(pinfo)] = size end
   end
 end
 
 register_postdissector(second_look)
+
+function nnrp.dissector(tvb, pinfo, tree)
+  if pinfo.private.nnrp_seen or not next(shown_early) then return dissect(tvb, pinfo, tree, true) end
+  if not pinfo.visited then
+    local key = direction(pinfo)
+    shown_early[pinfo.number], shown_early[key] = shown_early[key], nil
+  end
+  return dissect(tvb, pinfo, tree, true, shown_early[pinfo.number])
+end
+
+DissectorTable.get("tcp.port"):add_for_decode_as(nnrp)
+DissectorTable.get("tls.alpn"):add("nnrp/1-tcp", nnrp)
