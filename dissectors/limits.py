@@ -21,14 +21,23 @@ INFLATION_RATIO = 10_000
 INFLATION_ALLOWANCE = 256 * MIB
 
 # What the rules across frames remember, over all connections. Past a limit the oldest are forgotten.
-TRACKED_SESSIONS = 20_000
-TRACKED_OPERATIONS = 16_384  # running at once; also the bound on deadlines that wait for their submit
-TRACKED_OBJECTS = 16_384  # declared and not yet released
-# These are only a memory of what is over or may be asked for, so forgetting the oldest needs no finding.
-ENDED_OPERATIONS = 65_536  # 48 bytes each
-RELEASED_OBJECTS = 4096
-PENDING_REQUESTS = 256  # of one kind on one connection or session: opens, probes, offers, cache keys, tool calls
+TRACKED_SESSIONS = 12_288
+TRACKED_OPERATIONS = 12_288  # running at once
+TRACKED_OBJECTS = 12_288  # declared and not yet released
+ID_RUNS = 131_072  # of consecutive ids, 16 bytes each: all that is kept of older operations and objects
+PENDING_OPENS = 256  # SESSION_OPENs that wait for their ack on one connection
+# These only add detail, or a finding that is rare already, so the oldest are forgotten without a word.
+ENDED_OPERATIONS = 2048  # kept whole, so that a late frame can name the submit and the end
+RELEASED_OBJECTS = 2048
+MEMOS = 4096  # probes, pings, offers, cache keys, reserved deadlines and closed sessions
+PENDING_OFFERS = 32  # capability offers that one side of a session has waiting
+DOUBTS = 16  # findings of one session that wait for its end, where frames may come out of order
+TOOL_CALLS = 1024  # followed in one openai-compatible operation
+CHECKED_REFERENCES = 16  # of one submit, against the cache
+LISTED_UNANSWERED = 10  # findings at a connection's end; one more counts the rest
+NAMED_UNANSWERED = 3  # in the line that tells of that end
 RECENT_FRAMES = 512  # kept by `check`, to show the frames that a finding depends on
+RECENT_FRAME_BYTES = 4096  # a larger one is kept without its body
 
 HTTP_HEAD_BYTES = 64 * 1024  # the request or status line and the headers before a WebSocket upgrade
 CARRIER_DEPTH = 6  # CONNECT tunnels and TLS inside each other

@@ -2,7 +2,7 @@
 
 from dissectors import bodies  # noqa: F401
 from dissectors.findings import RULES, Rule
-from dissectors.rules import capture, carriers, contents, declared, framing  # noqa: F401
+from dissectors.rules import capture, carriers, contents, declared, framing, tracker  # noqa: F401
 
 
 def all_rules() -> dict[str, Rule]:

@@ -1,23 +1,91 @@
 """Follows each connection's frames, for the rules that compare one frame with another."""
 
-from dissectors.records import Anchor, Event, Frame
-from dissectors.rules import capture
+from dissectors import limits
+from dissectors.protocol.catalogue import BY_CODE
+from dissectors.protocol.message import MessageType
+from dissectors.records import Connection, Event, Frame
+from dissectors.rules import declared
+from dissectors.rules.across import ending, handshake, operations, sessions
+from dissectors.rules.across.ledger import Ledger
+from dissectors.rules.across.routes import CONNECTION_STEPS, SESSION_STEPS, ConnectionStep, SessionStep
+from dissectors.rules.across.state import Dialogue
+
+# A frame with one of these went to the wrong place, and is missing from the right one.
+_ASTRAY = (declared.WRONG_SENDER.name, declared.SESSION_SCOPE.name)
+
+
+def _route(kind: MessageType) -> tuple[ConnectionStep | None, SessionStep | None, int | None, bool]:
+    """Its step, the index of the field that names its operation, and whether frame_id does so even when 0."""
+    field = kind.layout.by_name.get("operation_id") or kind.layout.by_name.get("old_operation_id")
+    steps = CONNECTION_STEPS.get(kind.name), SESSION_STEPS.get(kind.name)
+    return *steps, field.index if field else None, kind.name in operations.ALWAYS_BY_FRAME
+
+
+_ROUTES = [_route(kind) for kind in BY_CODE]
 
 
 class Tracker:
+    def __init__(self) -> None:
+        self._ledger = Ledger()
+
     def frame(self, frame: Frame) -> None:
-        if frame.conn.state is None:
-            frame.conn.state = {}
-        known, meta = frame.conn.state, frame.meta
-        frame.op = getattr(meta, "operation_id", None) or getattr(meta, "old_operation_id", None) or None
-        if frame.type.name == "FRAME_SUBMIT":
-            known[frame.session_id, frame.frame_id] = frame.op, Anchor(frame.number, frame.time)
-        op, submit = known.get((frame.session_id, frame.frame_id), (None, None))
-        if frame.op in (None, op):
-            frame.op, frame.submit = op, submit
+        dialogue: Dialogue = frame.conn.state or self._begin(frame.conn)
+        dialogue.latest[frame.side] = frame.number
+        dialogue.latest_time = frame.time
+        if (frame.findings or frame.body_len > dialogue.max_body) and not _is_usable(dialogue, frame):
+            return
+        connection_step, session_step, operation_index, needs_frame_id = _ROUTES[frame.type.code]
+        if connection_step is not None:
+            connection_step(dialogue, frame)
+            return
+        session = dialogue.sessions.get(frame.session_id) or sessions.enter(dialogue, frame)
+        operation = None
+        if operation_index is not None and (operation_id := frame.meta[operation_index]):
+            frame.op = operation_id
+            if session is None:
+                return
+            operation = session.by_id.get(operation_id)
+            if operation is None or operation.frame_id != frame.frame_id:
+                operation = operations.resolve(session, frame, operation)
+        elif session is None:
+            return
+        elif frame.frame_id or needs_frame_id:
+            operation = session.by_frame.get(frame.frame_id) or operations.resolve_frame(session, frame)
+            if operation is not None:
+                frame.op = operation.id
+        if operation is not None:
+            frame.submit = operation.submit
+        if session_step is not None:
+            session_step(session, frame, operation)
 
     def event(self, event: Event) -> None:
-        if event.kind == "end" and event.conn:
-            event.text = f"{event.sender or 'a peer'} {event.outcome} the connection" if event.side is not None else ""
-            if not (event.conn.start_seen and all(event.conn.heard)):
-                event.report(capture.PARTIAL.finding("only a part of this connection was captured"))
+        conn = event.conn
+        if conn is None:
+            return
+        if event.kind == "end":
+            ending.end_connection(conn.state or self._begin(conn), event)
+            conn.state = None
+        elif event.findings:
+            # Whatever is wrong with the bytes between frames, some frames may be missing for it.
+            dialogue = conn.state or self._begin(conn)
+            for side in (0, 1) if event.side is None else (event.side,):
+                dialogue.lose(side)
+
+    def _begin(self, conn: Connection) -> Dialogue:
+        dialogue = conn.state = Dialogue(conn, self._ledger, next(self._ledger.serials))
+        return dialogue
+
+
+def _is_usable(dialogue: Dialogue, frame: Frame) -> bool:
+    """A frame that cannot be understood might have been anything, so it counts as lost."""
+    handshake.check_body_size(dialogue, frame)
+    kind = frame.type
+    is_readable = kind.assigned and frame.layout is kind.layout and frame.length <= limits.FRAME_BYTES
+    if is_readable and not any(finding.rule in _ASTRAY for finding in frame.findings):
+        return True
+    dialogue.lose(frame.side)
+    session = dialogue.sessions.get(frame.session_id)
+    if session and frame.frame_id and (operation := session.by_frame.get(frame.frame_id)):
+        frame.op, frame.submit = operation.id, operation.submit
+    frame.op = getattr(frame.meta, "operation_id", 0) or frame.op
+    return False

@@ -1,15 +1,16 @@
 """Gathers findings into groups, and weighs them."""
 
-from collections import Counter, deque
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from msgspec.structs import replace
+from msgspec import structs
 
-from dissectors import limits
-from dissectors.findings import ERROR, NOTE, SEVERITIES, WARNING, Finding, Severity
-from dissectors.records import Frame, Record
+from dissectors.findings import ERROR, SEVERITIES, WARNING, Finding, Severity
+from dissectors.records import Connection, Event, Frame, Record
+from nnrpdump.checking.recent import Recent
 from nnrpdump.checking.selection import is_about_capture, is_about_hang
 from nnrpdump.output.lines import Lines
 from nnrpdump.output.terminal import Terminal
@@ -17,7 +18,8 @@ from nnrpdump.output.terminal import Terminal
 Verdict = Literal["pass", "fail", "inconclusive"]
 _EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 _NUMBERS_KEPT = 4
-_INDEXES = str.maketrans("", "", "0123456789")
+_INDEX = re.compile(r"\[\d+\]")
+_PLAIN = Terminal()
 
 
 def is_inconclusive(finding: Finding) -> bool:
@@ -25,15 +27,21 @@ def is_inconclusive(finding: Finding) -> bool:
     return finding.severity == WARNING and is_about_capture(finding.rule)
 
 
+def is_hang(finding: Finding) -> bool:
+    return finding.severity == WARNING and is_about_hang(finding.rule)
+
+
 @dataclass
 class Group:
     """One fault, however often it is repeated: a rule, broken in one field of one frame type by one side."""
 
     finding: Finding  # the first
-    line: str  # that of the first frame or event
-    related_lines: list[str]  # those of the frames that it depends on, if they were recent
+    line: str  # that of its frame or event
+    related_lines: list[str]  # those of the frames that it depends on, as far as they were recent
+    hidden: bool  # by the filter, which changes what is shown and not the verdict
     numbers: list[int] = field(default_factory=list)  # the first few frames
     count: int = 0
+    hangup_line: str = ""  # if the peer hung up on the first frame
 
     @property
     def rule(self) -> str:
@@ -45,16 +53,24 @@ class Group:
 
 
 class Report:
+    """True if the capture passes. `str()` of it is what `nnrpdump check` prints."""
+
     def __init__(
-        self, *, strict: bool, rules: frozenset[str], matches: Callable[[Record], bool] | None = None
+        self,
+        *,
+        strict: bool,
+        rules: frozenset[str],
+        matches: Callable[[Record], bool] | None = None,
+        terminal: Terminal = _PLAIN,
     ) -> None:
-        self.strict, self.rules, self.matches = strict, rules, matches
+        self.strict, self.rules, self.terminal = strict, rules, terminal
         self.frames = 0
         self.counts: Counter[Severity] = Counter()
-        self.silenced = 0  # findings that the choice of rules, or the filter, left out
+        self.silenced = 0  # findings of rules that were not chosen
+        self._matches = matches
         self._groups: dict[tuple[object, ...], Group] = {}
-        self._recent: deque[Frame] = deque(maxlen=limits.RECENT_FRAMES)
-        self._lines = Lines(Terminal())
+        self._recent = Recent()
+        self._last_faults: dict[Connection, Group] = {}
 
     @property
     def groups(self) -> list[Group]:
@@ -66,7 +82,8 @@ class Report:
         findings = [group.finding for group in self._groups.values()]
         if any(map(self.fails, findings)):
             return "fail"
-        return "inconclusive" if not self.frames or any(map(leaves_doubt, findings)) else "pass"
+        in_doubt = not self.frames or any(is_inconclusive(finding) or is_hang(finding) for finding in findings)
+        return "inconclusive" if in_doubt else "pass"
 
     @property
     def ok(self) -> bool:
@@ -84,25 +101,43 @@ class Report:
             self.add([record])
 
     def add(self, batch: list[Record]) -> list[Record]:
-        """Returns the records that have findings which count, with only those."""
-        self.frames += list(map(type, batch)).count(Frame)
-        counted = []
+        """Returns the records to show: those that pass the filter, with only the findings of chosen rules."""
+        frames = [record for record in batch if type(record) is Frame]
+        self.frames += len(frames)
+        shown = []
         for record in [record for record in batch if record.findings]:
-            shown = self.matches is None or self.matches(record)
-            kept = tuple(each for each in record.findings if each.rule in self.rules and (shown or leaves_doubt(each)))
+            kept = tuple(finding for finding in record.findings if finding.rule in self.rules)
             self.silenced += len(record.findings) - len(kept)
+            hidden = self._matches is not None and not self._matches(record)
+            if len(kept) < len(record.findings):
+                record = structs.replace(record, findings=kept)
             for finding in kept:
-                self._count(finding, record)
-            if kept:
-                counted.append(record if len(kept) == len(record.findings) else replace(record, findings=kept))
-        return counted
+                self._count(finding, record, hidden, frames)
+            if kept and not hidden:
+                shown.append(record)
+        if self._last_faults and len(frames) < len(batch):
+            for event in [record for record in batch if type(record) is Event and record.outcome]:
+                self._note_hangup(event, frames)
+        self._recent.add(frames)
+        return shown
 
-    def _count(self, finding: Finding, record: Record) -> None:
-        kind = record.type.name if isinstance(record, Frame) and record.type.assigned else None
-        key = finding.rule, finding.severity, (finding.field or "").translate(_INDEXES), kind, kind and record.sender
+    def _note_hangup(self, end: Event, batch: list[Frame]) -> None:
+        group = self._last_faults.pop(end.conn, None) if end.conn else None
+        if group and not end.findings and end.side is not None:
+            last = self._recent.last(end, batch)
+            if last and last.number == group.numbers[0] and last.side != end.side:
+                group.hangup_line = Lines(self.terminal).event(end).rstrip()
+
+    def _count(self, finding: Finding, record: Record, hidden: bool, batch: list[Frame]) -> None:
+        culprit = (record.type.assigned and record.type.name, record.sender) if isinstance(record, Frame) else None
+        key = finding.rule, finding.severity, _INDEX.sub("", finding.field or ""), culprit, hidden
         group = self._groups.get(key)
         if group is None:
-            group = self._groups[key] = Group(finding, self._lines.line(record), [])
+            faint = Lines(replace(self.terminal, colour=False))
+            related = [faint.frame(frame).rstrip() for frame in self._recent.behind(finding, record, batch)]
+            group = self._groups[key] = Group(finding, Lines(self.terminal).line(record).rstrip(), related, hidden)
+            if isinstance(record, Frame):
+                self._last_faults[record.conn] = group
         group.count += 1
         self.counts[finding.severity] += 1
         if isinstance(record, Frame) and len(group.numbers) < _NUMBERS_KEPT and record.number not in group.numbers:
@@ -111,10 +146,11 @@ class Report:
     def __bool__(self) -> bool:
         return self.ok
 
+    def __repr__(self) -> str:
+        broken = ", ".join(dict.fromkeys(group.rule for group in self.groups))
+        return f"<Report {self.verdict}: {broken or ('no findings' if self.frames else 'no frames')}>"
+
     def __str__(self) -> str:
-        found = (f"{group.severity} {group.rule}: {group.finding.message}\n" for group in self.groups)
-        return "".join(found) + self.verdict
+        from nnrpdump.checking.text import render
 
-
-def leaves_doubt(finding: Finding) -> bool:
-    return finding.severity != NOTE and (is_inconclusive(finding) or is_about_hang(finding.rule))
+        return render(self)

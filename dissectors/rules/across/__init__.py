@@ -1,0 +1,1 @@
+"""The rules that compare one frame with another, by subject. `rules.tracker` runs them."""

@@ -1,0 +1,223 @@
+"""What is remembered of a connection, its sessions and their operations, and what that memory proves.
+
+An observer is not an endpoint, so every rule first asks what the capture can show:
+
+- That a side *never* sent something takes `Dialogue.unbroken`: none of its frames is missing since some point.
+- That it had not sent something *yet* also takes `Dialogue.orderly`. Without it the finding is only a doubt,
+  which a later frame may clear, and which is reported when the session ends.
+- A frame with an error gets no further finding, and nothing is held against later frames on its word.
+"""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+
+from dissectors import limits, text
+from dissectors.findings import ERROR, Finding
+from dissectors.protocol.layout import Values
+from dissectors.records import Anchor, Connection, Frame, Link
+
+if TYPE_CHECKING:
+    from dissectors.rules.across.budgets import Budget
+    from dissectors.rules.across.chat import Chat
+    from dissectors.rules.across.ledger import IdSet, Ledger
+
+# Points in a capture are frame numbers, or one of these.
+START = 0  # of the connection
+UNSEEN = -1  # before the capture, or on another connection
+
+Mark = tuple[int, int, int]  # a sequence's last value, with the number and the side of the frame that held it
+
+
+class Request(NamedTuple):
+    """A frame that waits for its ack."""
+
+    anchor: Anchor
+    side: int
+    meta: Values
+    sound: bool
+
+    @classmethod
+    def of(cls, frame: Frame) -> "Request":
+        return cls(Anchor(frame.number, frame.time), frame.side, frame.meta, not frame.findings or is_sound(frame))
+
+
+class Deadline(NamedTuple):
+    number: int
+    type: str
+    unix_ms: int
+
+
+class Operation(Struct, gc=False, eq=False):
+    id: int | None
+    frame_id: int
+    side: int  # whose work it is
+    submit: Anchor | None  # None where only later frames of it were seen
+    policy: int = 0
+    doubtful: bool = False  # a faulty frame has touched it, so nothing more is concluded about it
+    refusable: bool = False  # its submit has an error, so no answer is owed
+    ended: tuple[int, int] = (0, 0)  # each side's terminal frame
+    cancel: Anchor | None = None
+    abort: int = 0
+    uncached: int = 0  # the frame that shows one of its objects to be absent from the cache
+    stale_after: Deadline | None = None
+    progress: Mark | None = None
+    partial: Mark | None = None
+    budget: "Budget | None" = None
+    chat: "Chat | None" = None
+
+
+class DeclaredObject(Struct, gc=False, eq=False):
+    id: int
+    declared: int
+    side: int
+    kind: int
+    size: int | None  # None where the declaration cannot be trusted
+    released: tuple[int, int] = (0, 0)  # each side's final release
+    delta: Mark | None = None
+
+
+class Credit(NamedTuple):
+    operations: int
+    number: int
+    field: str
+
+
+@dataclass(eq=False, slots=True)
+class Unanswered:
+    """What a connection's sessions have left without an answer: the first few in words, and how many more."""
+
+    names: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    more_names: int = 0
+    more_findings: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Dialogue:
+    """One connection. It is `Connection.state`."""
+
+    conn: Connection
+    ledger: "Ledger"
+    serial: int
+    sessions: "dict[int, Session]" = field(default_factory=dict)
+    latest: list[int] = field(default_factory=lambda: [START, START])  # each side's last frame
+    latest_time: int | None = None
+    lost: tuple[int, int] = (UNSEEN, UNSEEN)  # the frame after which each side last lacked some
+    hello: Request | None = None
+    welcome: Request | None = None  # the hello's ack
+    max_body: int = limits.FRAME_BYTES
+    needs_hello: bool = True
+    refused: bool = False  # an ERROR or a CLOSE has answered the hello
+    knows_sessions: bool = True  # False once one may be open that no ack on this connection accounts for
+    shuffled: bool = False  # an ack has overtaken its request
+    opens: tuple[Request, ...] = ()
+    last_open: int = START
+    farewell: Request | None = None  # a CLOSE, or a fatal ERROR of the connection
+    running: int = 0
+    credit: Credit | None = None
+    cost_model: bool = False  # one was accepted for all sessions
+    degrade_profile: bool = False
+    declared: "IdSet | None" = None  # objects that no session's table holds any more, or that another's does
+    unanswered: Unanswered | None = None
+
+    @property
+    def orderly(self) -> bool:
+        """Whether no frame can come before one that it answers."""
+        return self.conn.ordered and self.conn.one_stream
+
+    def unbroken(self, side: int, since: int) -> bool:
+        """Whether the capture holds every frame that `side` has sent since that point."""
+        conn, lost = self.conn, self.lost[side]
+        if conn.excerpt or conn.mixed or not conn.heard[side] or (since == START and not conn.start_seen):
+            return False
+        # Until a frame has been read after a loss, more may be going missing.
+        return since > lost and self.latest[side] > lost
+
+    def whole(self, since: int) -> bool:
+        return self.unbroken(0, since) and self.unbroken(1, since)
+
+    def continuous(self, since: int) -> bool:
+        """Whether ids still mean what they did: no session can have been closed and opened again unseen."""
+        return self.unbroken(0, since) or self.unbroken(1, since)
+
+    def lose(self, side: int) -> None:
+        now = max(self.latest)
+        self.lost = (self.lost[0], now) if side else (now, self.lost[1])
+
+
+@dataclass(eq=False, slots=True)
+class Session:
+    """One life of a session id. Id 0 stands for the frames that name no session."""
+
+    dialogue: Dialogue
+    id: int
+    serial: int
+    since: int  # the point from which it has been followed, if that is its start
+    opened: int = 0  # the ack that granted it
+    by_hello: bool = False
+    disowned: bool = False  # it was never open, and that has been said
+    closing: Request | None = None
+    close_acked: bool = False
+    by_id: dict[int, Operation] = field(default_factory=dict)
+    by_frame: dict[int, Operation] = field(default_factory=dict)
+    running: dict[Operation, None] = field(default_factory=dict)  # neither ended nor cancelled
+    last_submit: tuple[int, int] = (0, 0)  # frame_id and number
+    resume_from: tuple[int, int] | None = None  # likewise, from a migration
+    reservations: int = 0
+    past_ids: "IdSet | None" = None  # of the operations that have left the tables above
+    past_frames: "IdSet | None" = None
+    past_all_answered: bool = True
+    control: tuple[Mark | None, Mark | None] = (None, None)
+    budget: "Budget | None" = None  # for later submits
+    credit: Credit | None = None
+    overdrawn: int = 0  # the frame whose limit on operations it was last found to exceed
+    cost_model: bool = False
+    degrade_profile: bool = False
+    objects: dict[int, DeclaredObject] | None = None
+    doubts: dict[tuple[str, int], Finding] | None = None
+
+    @property
+    def muted(self) -> bool:
+        """Once its closer has asked for another session, a frame with this id may be meant for that one."""
+        return self.disowned or (self.closing is not None and self.closing.anchor.number < self.dialogue.last_open)
+
+    def report(self, frame: Frame, finding: Finding) -> None:
+        if not self.muted:
+            report(frame, finding)
+
+    def doubt(self, frame: Frame, key: tuple[str, int], finding: Finding) -> None:
+        """Keeps the finding for the session's end, unless `clear(key)` comes first."""
+        self.doubts = self.doubts or {}
+        if is_sound(frame) and not self.muted and len(self.doubts) < limits.DOUBTS:
+            message = f"in #{frame.number} {frame.type.name}, {finding.message}"
+            later = Finding(finding.rule, finding.severity, None, message, (frame.number, *finding.related))
+            self.doubts.setdefault(key, later)
+
+    def clear(self, key: tuple[str, int]) -> None:
+        if self.doubts:
+            self.doubts.pop(key, None)
+
+
+def is_sound(frame: Frame) -> bool:
+    return all(finding.severity != ERROR for finding in frame.findings)
+
+
+def report(frame: Frame, finding: Finding) -> None:
+    if is_sound(frame):
+        frame.report(finding)
+
+
+def with_side(pair: tuple[int, int], side: int, value: int) -> tuple[int, int]:
+    return (pair[0], value) if side else (value, pair[1])
+
+
+def party(conn: Connection, side: int) -> str:
+    return f"the {conn.roles[side] or 'peer'}"
+
+
+def link_back(frame: Frame, label: str, earlier: Anchor) -> None:
+    number, time = earlier
+    since = "" if time is None or frame.time is None else f", {text.duration(frame.time - time)} earlier"
+    frame.links += (Link(label, f"#{number}{since}", number),)

@@ -1,0 +1,87 @@
+"""A report for people: each broken rule, the frames that show it, and the verdict."""
+
+from dissectors import text
+from dissectors.findings import RULES, SEVERITIES, Severity
+from nnrpdump.checking.report import Group, Report, is_hang, is_inconclusive
+from nnrpdump.output.terminal import Terminal
+
+_SCREEN_COLUMNS, _SCREEN_ROWS = 80, 22  # and a prompt above and below
+_STYLES = {"pass": "good", "fail": "error", "inconclusive": "warning"}
+_INDENT = 4
+
+
+def render(report: Report) -> str:
+    """As many rules as one screen has room for get their full explanation, the gravest first."""
+    terminal = report.terminal
+    by_rule: dict[tuple[str, Severity], list[Group]] = {}
+    for group in report.groups:
+        if not group.hidden:
+            by_rule.setdefault((group.rule, group.severity), []).append(group)
+    sections = [_section(groups, terminal) for groups in by_rule.values()]
+    ending = [verdict(report, terminal)]
+    room = _SCREEN_ROWS - sum(_rows(lines, terminal) + 1 for lines in sections) - _rows(ending, terminal)
+    if sections and room:  # as it is not worth the one line that would make the report scroll
+        ending.append(terminal.paint(f"More on a rule: nnrpdump explain {next(iter(by_rule))[0]}", "dim"))
+        room -= 1
+    for (rule, _), lines in zip(by_rule, sections, strict=True):
+        explanation = _paragraph(RULES[rule].explanation, terminal)
+        room -= _rows(explanation, terminal)
+        if room >= 0:
+            lines += [terminal.paint(line, "dim") for line in explanation]
+    return "\n\n".join("\n".join(lines) for lines in (*sections, ending))
+
+
+def _rows(lines: list[str], terminal: Terminal) -> int:
+    rows = "\n".join(lines).split("\n")
+    return len(rows) if terminal.width else sum(len(row) // (_SCREEN_COLUMNS + 1) + 1 for row in rows)
+
+
+def _paragraph(words: str, terminal: Terminal) -> list[str]:
+    return [" " * _INDENT + line for line in terminal.wrap(words, _INDENT)]
+
+
+def _section(groups: list[Group], terminal: Terminal) -> list[str]:
+    rule, severity = RULES[groups[0].rule], groups[0].severity
+    label = f"{severity} {rule.name}"
+    first, *rest = terminal.wrap(f"{label}: {rule.summary}", 2, first=2)
+    lines = [first.replace(label, terminal.paint(label, severity), 1), *(f"  {line}" for line in rest)]
+    for group in groups:
+        lines += case(group, terminal)
+    return lines
+
+
+def case(group: Group, terminal: Terminal) -> list[str]:
+    """The frames of one fault, and under the last what is wrong with it."""
+    field, message = group.finding.field, group.finding.message
+    if field:
+        # Most messages start with the field's bare name, which the path then replaces.
+        name = field.rpartition(".")[2]
+        message = field + message.removeprefix(name) if message.startswith(f"{name} ") else f"{field}: {message}"
+    if group.count > 1:
+        numbers = [f"#{number}" for number in group.numbers] + ["…"] * (group.count > len(group.numbers))
+        message += f" [{group.count:,} times{': ' + ' '.join(numbers) if len(group.numbers) > 1 else ''}]"
+    first, *rest = _paragraph(message, terminal)
+    pointer = f"  {terminal.paint('^', group.severity)} {terminal.paint(first.lstrip(), 'bold')}"
+    related = [terminal.paint(line, "dim") for line in group.related_lines]
+    hangup = [group.hangup_line] if group.hangup_line else []
+    return [*related, group.line, pointer, *(terminal.paint(line, "bold") for line in rest), *hangup]
+
+
+def verdict(report: Report, terminal: Terminal) -> str:
+    found = [text.plural(report.counts[severity], severity) for severity in SEVERITIES if report.counts[severity]]
+    words = f"{', '.join(found) or 'no findings'} in {text.plural(report.frames, 'frame')}"
+    findings = [group.finding for group in report.groups]
+    if not report.frames:
+        words = "no NNRP frames to check"
+    elif report.verdict == "inconclusive":
+        doubts = {"something was never answered": is_hang, "not everything could be read": is_inconclusive}
+        words = f"{' and '.join(doubt for doubt, test in doubts.items() if any(map(test, findings)))}; {words}"
+    hidden = sum(group.count for group in report.groups if group.hidden)
+    asides = [f"{hidden:,} hidden by the filter"] * bool(hidden) + [f"{report.silenced:,} ignored"] * bool(
+        report.silenced
+    )
+    if report.verdict == "fail" and not report.counts["error"]:
+        asides.append("--strict")
+    label = report.verdict.upper()
+    lines = terminal.wrap(f"{label}: {words}" + (f" ({', '.join(asides)})" if asides else ""), 2)
+    return "\n  ".join(lines).replace(label, terminal.paint(label, _STYLES[report.verdict]), 1)

@@ -1,0 +1,82 @@
+import sys
+from collections.abc import Callable
+
+import click
+
+from dissectors.records import Record
+from nnrpdump.capture import Capture, Source
+from nnrpdump.checking import Report, selection
+from nnrpdump.checking.text import verdict
+from nnrpdump.commands.options import filter_option, source_options
+from nnrpdump.output.display import Display, View
+from nnrpdump.output.progress import progress_bar
+from nnrpdump.output.terminal import Terminal
+
+
+def _complete_rule(context: click.Context, parameter: click.Parameter, word: str) -> list[str]:
+    done, comma, last = word.rpartition(",")
+    return [done + comma + name for name in selection.names() if name.startswith(last)]
+
+
+@click.command("check")
+@source_options
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option(
+    "--select",
+    multiple=True,
+    metavar="RULE",
+    shell_complete=_complete_rule,
+    help="Only these rules, by name or prefix. Hangs and unread traffic still count.",
+)
+@click.option(
+    "--ignore", multiple=True, metavar="RULE", shell_complete=_complete_rule, help="Not these rules; also by prefix."
+)
+@filter_option
+@click.option("-T", "format", type=click.Choice(["text", "json", "junit"]), default="text", help="Output format.")
+def command(
+    source: Source,
+    strict: bool,
+    select: tuple[str, ...],
+    ignore: tuple[str, ...],
+    matches: Callable[[Record], bool] | None,
+    format: str,
+) -> None:
+    """Show which frames break which rules, and give a verdict.
+
+    --select and --ignore can be repeated, or take a list with commas. A filter changes what is shown, never the
+    verdict.
+
+    \b
+    Exit status:
+      0  pass
+      1  an error, or with --strict a warning
+      2  bad usage, or input that cannot be read
+      3  inconclusive: a hang, traffic that could not be read, or no frames
+
+    \b
+    Examples:
+      nnrpdump check run.pcap
+      nnrpdump check run.pcap --strict --ignore sequence,flow.over-credit
+      nnrpdump check run.pcap -T junit > nnrp.xml
+    """
+    rules = selection.choose_rules(select, ignore)
+    terminal = Terminal.of() if format == "text" else Terminal()
+    report, capture = Report(strict=strict, rules=rules, matches=matches, terminal=terminal), Capture(source)
+    records = Display(View(format="json")) if format == "json" else None
+    with progress_bar(capture, wanted=not (records and sys.stdout.isatty())):
+        for batch in capture.batches():
+            if (shown := report.add(batch)) and records:
+                records.print(shown)
+    no_frames = None if report.frames else capture.explain_no_frames()
+    if no_frames:
+        click.echo(f"nnrpdump: {no_frames}", err=True)
+    if format == "junit":
+        from nnrpdump.checking.junit import junit
+
+        name = " ".join(source.paths or filter(None, (source.client, source.server)))
+        sys.stdout.buffer.write(junit(report, name, no_frames))
+    if format == "text":
+        print(report)
+    else:
+        click.echo(verdict(report, Terminal.of(sys.stderr)), err=True)
+    sys.exit(report.exit_code)
