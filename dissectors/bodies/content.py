@@ -36,11 +36,13 @@ def is_masked(frame: Frame, start: int, end: int) -> bool:
 
 
 def decode(data: bytes) -> str:
-    return data.decode(errors="surrogateescape")
+    return data.decode("utf-8", "surrogateescape")
 
 
 def spell(words: str) -> str:
     """Printable, with each byte that `decode` could not read as `\\xNN`."""
+    if words.isprintable():
+        return words
     return text.printable(_UNDECODED.sub(lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", words))
 
 
@@ -55,9 +57,9 @@ def preview(frame: Frame, start: int, end: int, limit: int, surely_text: bool = 
         return "(masked)"
     stop = min(end, start + _LONGEST_CHARACTER * (limit + 1))
     data = leading(frame, stop)[start:stop]
-    if not (surely_text or is_text(data)):
-        return text.size(end - start)
     words = decode(data)
+    if not (surely_text or words.isprintable() or is_text(data)):
+        return text.size(end - start)
     if words.startswith(('{"', '[{"')):
         return spell(words[:limit]) + ("…" if len(words) > limit else "")
     return quote(words, limit)

@@ -63,9 +63,11 @@ def _spans(descriptors: Sequence[Entry], start: int, end: int) -> list[tuple[int
     spans, at = [], start
     for descriptor in descriptors:
         offset, length = PLACE[descriptor.layout](descriptor.fields)
-        first = min(max(start + offset, at), end)
-        at = min(max(start + offset + length, first), end)
-        spans.append((first, at))
+        first, last = start + offset, start + offset + length
+        if first < at or last > end:
+            first = min(max(first, at), end)
+            last = min(max(last, first), end)
+        spans.append((first, at := last))
     return spans
 
 

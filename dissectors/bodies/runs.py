@@ -54,7 +54,8 @@ class Run:
         self._indexes = [layout.by_name[name].index for name in lengths]
 
     def split(self, data: bytes, start: int, end: int) -> list[Entry]:
-        layout, at, entries = self.layout, start, list[Entry]()
+        layout, at = self.layout, start
+        entries: list[Entry] = []
         if end > len(data):
             end = len(data)
         while (content := at + layout.size) <= end and len(entries) < limits.BODY_PARTS:

@@ -16,7 +16,7 @@ from dissectors.rules.contents.regions import OLDER_LAYOUT
 from dissectors.rules.declared import field_findings
 
 OFFER = Rule(
-    "hello.offer",
+    "handshake.offer",
     ERROR,
     "The hello offers nothing that a server can accept",
     "Its range of versions must include 1, its wire formats format 0, and it needs at least one profile and one "
@@ -24,7 +24,7 @@ OFFER = Rule(
     "CLIENT_HELLO",
 )
 BODY = Rule(
-    "hello.body",
+    "handshake.body",
     WARNING,
     "A hello or its ack has a body",
     "The spec allows an auth block and control extensions, and the pure-Python peers send them. The reference "
@@ -32,7 +32,7 @@ BODY = Rule(
     "CLIENT_HELLO and SERVER_HELLO_ACK",
 )
 SERVER_FLAGS = Rule(
-    "hello.server-flags",
+    "handshake.server-flags",
     WARNING,
     "The ack sets a server flag that the reference runtime refuses",
     "preview1 defines three server flags, but a native client knows only cache_enabled and fails the handshake on "
