@@ -7,12 +7,22 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dissectors.carriers.framing import Framer
+from dissectors.carriers.http import END_OF_HEAD, OPENING
+from dissectors.carriers.lock import Lock, Reason
 from dissectors.carriers.stream import Ending, Loss, Receiver
 from dissectors.carriers.websocket import WebSocket
+from dissectors.carriers.websocket_frames import is_compressed_message
 from dissectors.protocol.catalogue import MAGIC
+from dissectors.rules import capture
 
 if TYPE_CHECKING:
     from dissectors.carriers.detect import Detector
+
+_NO_HISTORY = Reason(
+    "no compressed message inflates to NNRP by itself, and they can refer back to before the capture",
+    "capture from before the client connects",
+    capture.UNSUPPORTED,
+)
 
 
 class Contest:
@@ -23,6 +33,7 @@ class Contest:
         self.socket.seems_compressed = detector.seems_compressed
         self.sides = _Both(self, 0), _Both(self, 1)
         self.open_sides = 2
+        self.compressed_messages = 0
 
     def offer(self, side: int, deliver: Callable[[Receiver], None]) -> None:
         if self.socket.is_nnrp is not False:
@@ -33,7 +44,13 @@ class Contest:
                 self.socket.decide(False)
                 self.detector.attach(self.framers)
             elif not self.open_sides:
-                self.detector.dismiss("compressed WebSocket-like" if self.socket.seems_compressed else "other")
+                self._give_up()
+
+    def _give_up(self) -> None:
+        if self.compressed_messages > 1:
+            Lock(self.context, self.conn, "WebSocket", lambda: self.detector.attach(None)).give_up(_NO_HISTORY)
+        else:
+            self.detector.dismiss("other")
 
     def _verdict(self, is_websocket: bool) -> None:
         if is_websocket:
@@ -53,8 +70,12 @@ class _Both:
             self.contest.socket.decide(False)
         elif self.at_start:
             self.gap(None, Loss.LATE)
+            if OPENING.match(chunk) and (head := END_OF_HEAD.search(chunk)):
+                chunk = chunk[head.end() :]  # the half of an upgrade whose other half was lost
         self.at_start = False
-        self.contest.offer(self.side, lambda receiver: receiver.data(chunk))
+        if chunk:
+            self.contest.compressed_messages += is_compressed_message(chunk)
+            self.contest.offer(self.side, lambda receiver: receiver.data(chunk))
 
     def gap(self, size: int | None, loss: Loss) -> None:
         self.at_start = False

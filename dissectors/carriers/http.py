@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 OPENING = re.compile(rb"(GET|HEAD|POST|PUT|DELETE|OPTIONS|PATCH|TRACE|CONNECT) |HTTP/1\.")
 _LONGEST_OPENING = 8
-_END_OF_HEAD = re.compile(rb"\n\r?\n")
+END_OF_HEAD = re.compile(rb"\n\r?\n")
 _STATUS = re.compile(rb"http/1\.\d +(\d{3})(.*)")
 _CHUNK_SIZE = re.compile(rb"\s*([0-9a-fA-F]{1,16})[^\n]*\n")
+_LONGEST_CHUNK_LINE = 256
 _PIPELINED = 256
 
 
@@ -92,6 +93,7 @@ class _Direction:
         self.ending: Ending | None = None
         self.passed_on = False  # the inner layer has been told of the ending
         self._late = False
+        self._asked_for_tunnel = False
         self._buffer = bytearray()
         self._searched = 0
         self._body_left = 0
@@ -154,6 +156,9 @@ class _Direction:
             return bool(buffer)
         if self._chunked:
             return self._chunk()
+        if self._asked_for_tunnel and http.inner:
+            http.switch(self.side)
+            return False
         if not self._searched and not OPENING.match(buffer):
             if len(buffer) < _LONGEST_OPENING and (not buffer or buffer[:1].isupper()):
                 return False
@@ -168,7 +173,7 @@ class _Direction:
         return bool(head)
 
     def _take_head(self) -> bytes | None:
-        if match := _END_OF_HEAD.search(self._buffer, max(0, self._searched - 2)):
+        if match := END_OF_HEAD.search(self._buffer, max(0, self._searched - 2)):
             head, self._searched = bytes(self._buffer[: match.end()]), 0
             del self._buffer[: len(head)]
             return head
@@ -193,12 +198,13 @@ class _Direction:
                 self._abandon()  # the body runs to the end of the connection
         else:
             self.http.request(self.side, first.partition(b" ")[0], headers)
+            self._asked_for_tunnel = first.startswith(b"connect ")
         self._chunked = chunked
         self._body_left = int(length[:20]) if length.isdigit() and not chunked else 0
 
     def _chunk(self) -> bool:
         if not (match := _CHUNK_SIZE.match(self._buffer)):
-            if len(self._buffer) > _PIPELINED:
+            if len(self._buffer) > _LONGEST_CHUNK_LINE:
                 self._abandon()
             return False
         self._body_left = int(match[1], 16)

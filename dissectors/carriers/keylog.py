@@ -33,7 +33,9 @@ class KeyLog:
         # The format is ASCII, so without its zero bytes UTF-16 is too.
         for match in re.finditer(_LINE, text.replace(b"\0", b"").replace(b"\r", b"\n")):
             label, random, secret = (word.decode() for word in match.groups())
-            self._handshakes.setdefault(bytes.fromhex(random), {})[label.upper()] = bytes.fromhex(secret)
+            secrets, label = self._handshakes.setdefault(bytes.fromhex(random), {}), label.upper()
+            if not secrets.get(label, b"").startswith(value := bytes.fromhex(secret)):
+                secrets[label] = value
             if len(self._handshakes) > limits.KEY_LOG_HANDSHAKES:
                 self._handshakes.popitem(last=False)
 

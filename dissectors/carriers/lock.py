@@ -140,7 +140,7 @@ class Lock:
         if name:
             subject += f" ({text.printable(name.decode(errors='replace'))})"
         if not conn.is_nnrp:
-            self.context.others[f"encrypted {self.protocol} connection"] += 1
+            self.context.others[f"unreadable {self.protocol} connection"] += 1
         on_port = any((end or "").endswith(f":{DEFAULT_PORT}") for end in ends)
         suspect = conn.is_nnrp or self.insist or self.handshake.names_nnrp or on_port
         self._ledger.report(_Unread(conn, stamp, self.protocol, subject, reason), suspect)
@@ -215,5 +215,5 @@ class Ledger:
         cause, remedy, rule = unread.reason
         kind: EventKind = "encrypted" if rule is capture.ENCRYPTED else "unsupported"
         finding = rule.finding(f"{unread.subject} cannot be read: {cause}; {remedy}", severity=severity)
-        event = self.context.event(kind, unread.conn, None, f"{unread.protocol}, not decrypted", finding)
+        event = self.context.event(kind, unread.conn, None, f"unreadable {unread.protocol}", finding)
         event.time, event.packet = unread.stamp[:2]

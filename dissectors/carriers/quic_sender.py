@@ -120,20 +120,19 @@ class Sender:
                 self._end(stream_id, Ending.RESET)
 
     def finish(self, ending: Ending) -> None:
-        has_unseen_end = self._account_for_losses()
+        self._account_for_losses()
         for stream_id, stream in list(self.streams.items()):
-            self._end(stream_id, Ending.RESET if stream.was_reset else Ending.STOPPED if has_unseen_end else ending)
+            self._end(stream_id, Ending.RESET if stream.was_reset else ending)
         self.context.done(self)
 
-    def _account_for_losses(self) -> bool:
-        """Returns whether lost packets may have held the end of a stream."""
+    def _account_for_losses(self) -> None:
         since, lost = self._lost_since, self._lost
         has_holes = any(stream.held for stream in self._holding.values())
         is_harmless = since is None or self._has_carried_on(lost.stop)
         self._skip_holes()
         self._lost_since, self._lost = None, RangeSet()
         if since is None:
-            return False
+            return
         self._accounted = lost.stop
         if not (is_harmless or has_holes):
             count = text.plural(sum(each.stop - each.start for each in lost), "QUIC packet")
@@ -143,7 +142,6 @@ class Sender:
             self.context.restore((since[0], since[1], since[2] - 1))
             self._event("cut" if self.loss is Loss.CUT else "gap", f"{count} missing", finding)
             self.context.restore(now)
-        return not is_harmless
 
     def _has_carried_on(self, number: int) -> bool:
         """Whether every stream that earlier packets could have fed has been heard from since."""
@@ -192,6 +190,12 @@ class Sender:
         finished.add(stream_id >> 2)
         if len(finished) > _RANGES_KEPT:
             finished.add(finished[0].start, finished[1].stop)
+        if stream.final_size != stream.next:
+            # Its last bytes may have been in a missing packet, which is no fault of the sender's.
+            if stream.last_packet < self._accounted:
+                ending = Ending.STOPPED
+            elif ending is Ending.CLOSED and len(self._unseen) and stream.last_packet < self._unseen.stop:
+                ending = Ending.INPUT
         now = self.context.stamp()
         self.context.order = max(self.context.order, stream.floor)
         stream.receiver.end(ending)

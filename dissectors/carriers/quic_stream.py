@@ -9,8 +9,6 @@ _COST_OF_HOLDING = 400
 
 
 class Stream:
-    __slots__ = ("context", "final_size", "floor", "held", "held_bytes", "last_packet", "next", "receiver", "was_reset")
-
     def __init__(self, context: Context, receiver: Receiver) -> None:
         self.context, self.receiver = context, receiver
         self.next = 0

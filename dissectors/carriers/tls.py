@@ -102,6 +102,8 @@ class Tls:
         if self.conn.is_nnrp:
             for side in {0, 1} - self._endings.keys():
                 inner[side].end(Ending.STOPPED)
-            self.context.end_connection(self.conn, "stopped", None)
-        if self._transport_open:
+            if self._owes_end:
+                self._owes_end = False
+                self.context.end_connection(self.conn, "stopped", None)
+        elif self._transport_open:
             self.detector.attach(None)

@@ -45,7 +45,7 @@ class Records:
             header, sealed, at = chunk[at:start], chunk[start:end], end
             if lock.queue or not direction.record(header, sealed):
                 lock.run(partial(direction.record, header, sealed), len(sealed))
-        if at < size:
+        if at < size and not lock.closed:
             self._pieces = [chunk[at:]]
 
     def gap(self, size: int | None, loss: Loss) -> None:

@@ -103,7 +103,7 @@ def shows_websocket(data: bytes) -> bool:
 def is_compressed_message(chunk: bytes) -> bool:
     """Whether a sender's write looks like a compressed frame. Searching every offset for one would be too slow."""
     header = read_header(chunk, 0) if chunk[0] & ~FINAL == COMPRESSED | BINARY else None
-    return header is not None and (header.end == len(chunk) or bool(opens_nnrp(chunk, header)))
+    return bool(header and ((header.bits & FINAL and header.end == len(chunk)) or opens_nnrp(chunk, header)))
 
 
 def _occurrences(data: bytes, mark: bytes) -> Iterator[int]:

@@ -1,0 +1,15 @@
+from tests.carriers.tls_peers import Tls
+from tests.carriers.websocket_peers import websocket
+from tests.carriers.wire import pcap, talk, tcp
+from tests.rules.example import Example
+from tests.support import C
+
+TALK = talk(1)
+HELLO, SOUND = TALK[0][1], websocket(TALK)
+RESERVED_OPCODE = C, b"\x83\x80mask"
+
+EXAMPLES = [
+    Example("websocket.message", websocket([(C, HELLO[:50]), (C, HELLO[50:]), *TALK[1:]]), SOUND),
+    Example("websocket.protocol", [*SOUND, RESERVED_OPCODE], SOUND),
+    Example("capture.encrypted", pcap(tcp(Tls().send(TALK).turns)), pcap(tcp(TALK))),
+]
