@@ -20,6 +20,7 @@ class Objects:
         self.forgotten = 0
         self._live: OrderedDict[tuple[Connection, int], dict[int, dict[str, Any]]] = OrderedDict()  # by session
         self._size = 0
+        self._owners: dict[tuple[Connection, int], int] = {}  # by object id: the session that last declared it
 
     def declare(self, frame: Frame) -> None:
         key, object_id = (frame.conn, frame.session_id), getattr(frame.meta, "object_id", None)
@@ -31,6 +32,7 @@ class Objects:
             self.forgotten += 1
         self.counts["declared"] += 1
         self._size += 1
+        self._owners[frame.conn, object_id] = frame.session_id
         self._live.setdefault(key, OrderedDict())[object_id] = {
             "object_id": str(object_id),
             "object_kind": label(frame, "object_kind"),
@@ -42,9 +44,11 @@ class Objects:
         }
 
     def release(self, frame: Frame) -> None:
-        key, object_id = (frame.conn, frame.session_id), getattr(frame.meta, "object_id", -1)
-        if object_id in self._live.get(key, ()):
-            self._remove(key, object_id, "released")
+        conn, object_id = frame.conn, getattr(frame.meta, "object_id", -1)
+        for session_id in (frame.session_id, self._owners.get((conn, object_id), 0)):
+            if object_id in self._live.get((conn, session_id), ()):
+                self._remove((conn, session_id), object_id, "released")
+                return
 
     def session_ended(self, session: Session, all_seen: bool) -> None:
         key = session.conn, session.id
@@ -60,5 +64,7 @@ class Objects:
         del self._live[key][object_id]
         if not self._live[key]:
             del self._live[key]
+        if self._owners.get((key[0], object_id)) == key[1]:
+            del self._owners[key[0], object_id]
         self._size -= 1
         self.counts[fate] += 1

@@ -117,7 +117,10 @@ class _Tables:
             )
             if more := objects["declared"] - objects["released"] - len(listed):
                 size = text.size(int(objects["unreleased_bytes"]))
-                table.caption, table.caption_justify = f"and {more:,} more; {size} in all", "left"
+                table.caption, table.caption_justify = (
+                    f"{len(listed)} of {len(listed) + more:,}, which hold {size}",
+                    "left",
+                )
             yield table
 
 

@@ -34,7 +34,7 @@ class Tally:
         self._timeline = Timeline(self._operation_ended, self._session_ended)
         self._objects = Objects()
         self._traffic: defaultdict[tuple[MessageType, Role | None], list[int]] = defaultdict(lambda: [0, 0])
-        self._chosen: set[Connection] = set()  # open, and with a frame that passed the filter
+        self._chosen: set[Connection] = set()  # open, and with a record that passed the filter
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._latencies = {
             name: Latencies() for name in ("first_result", "longest_gap", "completion", "cancel_to_stop")
@@ -50,7 +50,7 @@ class Tally:
             if chosen and record.findings:
                 self._note_findings(record)
             if isinstance(record, Event):
-                self._event(record)
+                self._event(record, chosen)
                 continue
             follow(record, chosen)
             name = record.type.name
@@ -79,8 +79,10 @@ class Tally:
             entry = {"rule": finding.rule, "severity": finding.severity, "count": 0, "first_frame": number}
             self._findings.setdefault((finding.rule, finding.severity), entry)["count"] += 1
 
-    def _event(self, event: Event) -> None:
+    def _event(self, event: Event, chosen: bool) -> None:
         self._timeline.event(event)
+        if chosen and event.findings and event.conn and event.conn.is_nnrp:
+            self._chosen.add(event.conn)
         if event.kind == "end" and event.conn and event.conn in self._chosen:
             self._chosen.remove(event.conn)
             self._counts["transports"][event.conn.transport or "unknown"] += 1

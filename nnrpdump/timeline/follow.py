@@ -31,8 +31,8 @@ class Timeline:
         self._on_operation, self._on_session, self._details = on_operation, on_session, details
         self._links: dict[Connection, _Link] = {}
         self._sessions: OrderedDict[Session, None] = OrderedDict()  # oldest first
-        # Each with its key in its session, and its connection's count of losses when it began.
-        self._operations: OrderedDict[Operation, tuple[object, int]] = OrderedDict()
+        # Each with its connection's count of losses when it began.
+        self._operations: OrderedDict[Operation, int] = OrderedDict()
         self.forgotten = 0  # operations and sessions given up at a limit
 
     def frame(self, frame: Frame, chosen: bool) -> Operation | None:
@@ -45,15 +45,14 @@ class Timeline:
             return None
         session = link.sessions.get(frame.session_id) or self._new_session(link, frame.conn, frame.session_id)
         session.chosen |= chosen
-        # The rules have tied most frames to their submit. Without one, frame_id is what an operation's frames share.
-        key = frame.submit.number if frame.submit else (frame.frame_id, None if frame.frame_id else frame.op)
-        operation = session.operations.get(key)
         if name == "FRAME_SUBMIT":
-            operation = self._begin(link, session, frame, frame.number, at)
+            operation: Operation | None = self._begin(link, session, frame, at)
         elif name == "ERROR":
             operation = self._blamed(link, frame)
-        elif operation is None and name in OUTPUTS and self._may_be_unseen(frame):
-            operation = self._begin(link, session, frame, key, None)
+        elif frame.submit:
+            operation = session.operations.get(frame.submit.number)
+        else:
+            operation = self._without_submit(link, session, frame)
         if operation:
             operation.last = at
             operation.chosen |= chosen
@@ -72,7 +71,6 @@ class Timeline:
 
     def event(self, event: Event) -> None:
         if event.conn is None:
-            # A kernel's drop could have hit any connection, but TCP and QUIC show which by a gap of their own.
             return
         if event.kind in _LOSSES and event.conn.is_nnrp:
             self._links.setdefault(event.conn, _Link()).losses += 1
@@ -88,18 +86,25 @@ class Timeline:
         """Frames may be missing from the middle of this open connection."""
         return conn.excerpt or self._links[conn].losses > 0
 
-    def _may_be_unseen(self, frame: Frame) -> bool:
-        """The frame's submit was not captured, as opposed to never sent."""
-        blamed = any(finding.rule.startswith(("operation.", "session.")) for finding in frame.findings)
-        return frame.submit is None and not blamed and bool(frame.frame_id or frame.op)
+    def _without_submit(self, link: _Link, session: Session, frame: Frame) -> Operation | None:
+        """For a frame that the rules have tied to no submit: it was not captured, not sent, or is long past."""
+        if not (frame.frame_id or frame.op):
+            return None
+        if operation := session.by_frame.get(_binding(frame.frame_id, frame.op)):
+            return operation if frame.op is None or operation.id in (None, frame.op) else None
+        conn = frame.conn
+        may_be_unseen = session.start == "not captured" or self.has_lost(conn) or not all(conn.heard)
+        is_blamed = any(finding.rule.startswith(("operation.", "session.")) for finding in frame.findings)
+        if frame.type.name in OUTPUTS and may_be_unseen and not is_blamed:
+            return self._begin(link, session, frame, None)
+        return None
 
     def _blamed(self, link: _Link, error: Frame) -> Operation | None:
         if label(error, "error_scope") != "frame" or error.sender == CLIENT:
             return None
         session = link.sessions.get(getattr(error.meta, "related_session_id", 0) or error.session_id)
         frame_id = getattr(error.meta, "related_frame_id", 0) or error.frame_id
-        running = session.operations.values() if session else ()
-        return next((operation for operation in running if operation.frame_id == frame_id), None)
+        return session.by_frame.get(frame_id) if session else None
 
     def _open(self, link: _Link, ack: Frame, chosen: bool) -> None:
         status = label(ack, "session_status") or "opened"
@@ -120,29 +125,36 @@ class Timeline:
         self._sessions[session] = None
         return session
 
-    def _begin(self, link: _Link, session: Session, frame: Frame, key: object, submit: Anchor | None) -> Operation:
+    def _begin(self, link: _Link, session: Session, frame: Frame, submit: Anchor | None) -> Operation:
+        binding = _binding(frame.frame_id, frame.op)
         if len(self._operations) >= limits.TIMED_OPERATIONS:
             oldest = next(iter(self._operations))
-            if oldest.answer is None:
-                self.forgotten += 1
-                oldest.end, oldest.outcome = oldest.last, "unknown"
-                oldest.cause = f"more than {limits.TIMED_OPERATIONS:,} operations at once"
-            self._retire(oldest)
+            self.forgotten += oldest.answer is None
+            self._give_up(oldest, f"more than {limits.TIMED_OPERATIONS:,} operations were running")
+        if (namesake := session.by_frame.get(binding)) and namesake.id == frame.op:
+            self._give_up(namesake, f"#{frame.number} took its ids")
         details = Details() if self._details else None
         operation = Operation(session, frame.op, frame.frame_id, submit, link.last, link.last, details)
-        session.operations[key] = operation
-        self._operations[operation] = key, link.losses
+        session.operations[frame.number] = session.by_frame[binding] = operation
+        self._operations[operation] = link.losses
         return operation
 
+    def _give_up(self, operation: Operation, cause: str) -> None:
+        if operation.answer is None:
+            operation.outcome, operation.cause = "unknown", cause
+        self._retire(operation)
+
     def _retire(self, operation: Operation) -> None:
+        session, binding = operation.session, _binding(operation.frame_id, operation.id)
         operation.lossy = self._is_lossy(operation)
-        key, _ = self._operations.pop(operation)
-        del operation.session.operations[key]
+        del self._operations[operation], session.operations[operation.first.number]
+        if session.by_frame.get(binding) is operation:
+            del session.by_frame[binding]
         self._on_operation(operation)
 
     def _is_lossy(self, operation: Operation) -> bool:
         conn = operation.session.conn
-        return conn.excerpt or self._links[conn].losses > self._operations[operation][1]
+        return conn.excerpt or self._links[conn].losses > self._operations[operation]
 
     def _close(self, session: Session, at: Anchor, cause: str) -> None:
         conn = session.conn
@@ -157,3 +169,8 @@ class Timeline:
             self._retire(operation)
         self._on_session(session)
         del self._sessions[session], self._links[conn].sessions[session.id]
+
+
+def _binding(frame_id: int, op: int | None) -> int:
+    """What all frames of an operation share: frame_id or, from a peer that leaves that 0, operation_id."""
+    return frame_id or -(op or 0)

@@ -62,7 +62,8 @@ class Session:
     start: Literal["opened", "resumed", "not captured"] = "not captured"
     end: Literal["closed", "cut off", "open", "unknown"] = "open"
     chosen: bool = False  # one of its frames passed the filter
-    operations: dict[object, "Operation"] = field(default_factory=dict)  # those still running
+    operations: dict[int, "Operation"] = field(default_factory=dict)  # those still running, by their first frame
+    by_frame: dict[int, "Operation"] = field(default_factory=dict)  # the same, by frame_id
 
 
 @dataclass(eq=False, slots=True)

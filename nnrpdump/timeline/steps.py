@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dissectors import limits, text
-from dissectors.bodies.openai import streamed_text
+from dissectors.bodies import openai, regions
 from dissectors.protocol import registries
 from dissectors.protocol.runtime import PERCENT_UNKNOWN
 from dissectors.records import Anchor, Frame
@@ -13,6 +13,7 @@ from nnrpdump.timeline.model import Details, Mark, Operation, Outcome, Span, ela
 Step = Callable[[Operation, Frame, Anchor], bool | None]
 
 _FAILED_STATUSES = {*(registries.RESULT_STATUS.values[name] for name in ("rejected", "failed")), *range(400, 600)}
+_UNHAPPY_EVENTS: dict[str, Outcome] = {"response.error": "failed", "response.cancelled": "cancelled"}
 _SPAN_FAILED = registries.TRACE_FLAGS.values["error"]
 
 
@@ -53,7 +54,7 @@ def _partial(operation: Operation, frame: Frame, at: Anchor) -> None:
     operation.partials += 1
     if operation.cancel:
         operation.partials_after_cancel += 1
-    if (details := operation.details) and (piece := streamed_text(frame)):
+    if (details := operation.details) and (piece := openai.streamed_text(frame)):
         if (room := limits.STREAMED_TEXT_BYTES - details.text_bytes) > 0:
             details.pieces.append((getattr(frame.meta, "result_sequence", 0), piece[:room]))
         details.text_bytes += len(piece)
@@ -62,19 +63,23 @@ def _partial(operation: Operation, frame: Frame, at: Anchor) -> None:
 def _result(operation: Operation, frame: Frame, at: Anchor) -> bool:
     _output(operation, at)
     status, kind = getattr(frame.meta, "status_code", 0), label(frame, "result_class")
-    words = (
-        "RESULT_PUSH",
-        "" if kind == "complete" else kind,
-        f"status={label(frame, 'status_code')}" if status else "",
-    )
-    _answer(operation, at, "failed" if status in _FAILED_STATUSES else "completed", " ".join(filter(None, words)))
+    words = ["RESULT_PUSH"] if kind in ("complete", "") else ["RESULT_PUSH", kind]
+    outcome: Outcome = "failed" if status in _FAILED_STATUSES else "completed"
+    if status:
+        words.append(f"status={label(frame, 'status_code')}")
+    if getattr(frame.meta, "payload_kind_bitmap", 0) & regions.STRUCTURED_EVENT:
+        event = openai.parse_event(regions.content_of(frame))
+        if event and event["type"] in _UNHAPPY_EVENTS:
+            outcome = _UNHAPPY_EVENTS[event["type"]]
+            words.append(event["type"])
+    _answer(operation, at, outcome, " ".join(words))
     # The reference runtime stops at a partial result, but the spec lets a complete one follow.
     return kind != "partial"
 
 
 def _drop(operation: Operation, frame: Frame, at: Anchor) -> bool:
     reason = label(frame, "drop_reason_code")
-    cancelled = operation.cancel or reason == "peer_cancelled"
+    cancelled = (operation.cancel and operation.cancel.name != "SUPERSEDE") or reason == "peer_cancelled"
     _answer(operation, at, "cancelled" if cancelled else "dropped", f"{frame.type.name} {reason}".rstrip())
     return True
 
@@ -118,6 +123,7 @@ STEPS: dict[str, Step] = {
     "CANCEL": _cancel,
     "ABORT": _cancel,
     "FRAME_CANCEL": _cancel,
+    "SUPERSEDE": _cancel,
     "ERROR": _error,
     "TRACE_CONTEXT": _trace,
 }

@@ -67,6 +67,7 @@ class Viewer(App[None]):
         self._search: Search | None = None
         self._alone: Listing | None = None  # the listing that `operation` made
         self._seeking: Timer | None = None  # the next turn of a long search
+        self._refused: str | None = None  # the entry that the advice is an error about
         self.message = ""
 
     def compose(self) -> ComposeResult:
@@ -94,7 +95,7 @@ class Viewer(App[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if isinstance(self.screen, Help):
             return action == "pop_screen"
-        return action != "clear" or self.focused is not self.prompt
+        return self.focused is not self.prompt or action in ("submit", "leave_prompt", "quit")
 
     async def action_quit(self) -> None:
         self.loader.close()
@@ -115,7 +116,7 @@ class Viewer(App[None]):
 
     def action_pane(self, step: int) -> None:
         panes: list[Pane] = [self.browser.frames, self.browser.fields, self.browser.bytes]
-        at = next((at for at, pane in enumerate(panes) if pane.has_focus), 0)
+        at = next((at for at, pane in enumerate(panes) if pane is self.focused), 0)
         self.browser.zoom(None)
         self.screen.set_focus(panes[(at + step) % len(panes)])
 
@@ -237,6 +238,7 @@ class Viewer(App[None]):
     def _rest_prompt(self) -> None:
         self.prompt.prepare("filter", self.browser.listing.text)
         self._purpose.update(" filter")
+        self._refused = None
         self._advise(Text())
 
     def _advise(self, advice: Text) -> None:
@@ -245,6 +247,9 @@ class Viewer(App[None]):
 
     def on_input_changed(self) -> None:
         prompt = self.prompt
+        if prompt.value == self._refused:
+            return
+        self._refused = None
         if self.focused is prompt and prompt.purpose == "filter":
             prompt.offer()
             self._advise(status.completions(prompt.offered, prompt.taken, self.size.width - 1))
@@ -255,6 +260,7 @@ class Viewer(App[None]):
         try:
             self._obey(self.prompt.purpose, self.prompt.value)
         except Error as error:
+            self._refused = self.prompt.value
             problem, _, caret = str(error).partition("\n")
             self._advise(Text.assemble((problem, "bold red"), "\n" + caret if caret else ""))
         else:

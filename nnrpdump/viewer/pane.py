@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import ClassVar
 
+from rich.segment import Segment
+from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.binding import BindingType
@@ -13,6 +15,7 @@ from textual.strip import Strip
 from nnrpdump.output.terminal import Terminal
 from nnrpdump.viewer.keys import key
 
+_PLAIN = Style()
 _MARGIN = 1  # rows kept in sight beyond the cursor
 
 
@@ -86,9 +89,11 @@ class Pane(ScrollView, can_focus=True, inherit_bindings=False):
     def render_line(self, y: int) -> Strip:
         index, width = self.scroll_offset.y + y, self.scrollable_content_region.width
         if index >= self.count:
-            return Strip.blank(width, self.rich_style)
+            return Strip.blank(width, _PLAIN)
         line = self.decorated(index, self.row(index), width)
-        return Strip(line.render(self.app.console)).adjust_cell_length(width).apply_style(self.rich_style)
+        return Strip(
+            Segment(text, style or _PLAIN) for text, style, _ in line.render(self.app.console)
+        ).adjust_cell_length(width, _PLAIN)
 
     def decorated(self, index: int, line: Text, width: int) -> Text:
         """Reverse video needs no knowledge of the terminal's background. A row with colours of its own keeps them."""

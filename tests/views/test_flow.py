@@ -1,0 +1,105 @@
+import pytest
+from rich.cells import cell_len
+
+from dissectors import limits
+from nnrpdump.capture import Capture, Source
+from nnrpdump.flow.report import Flow
+from nnrpdump.output.terminal import Terminal
+from tests.support import CAPTURES, C, S, capture_bytes, closing, frame, opening, result, run
+from tests.views.scenes import ask, cancel, drop, partial, pings, progress, saved
+
+
+def flow(folder, steps, *options, **how):
+    outcome = run("flow", saved(folder, [*opening(), *steps], **how), *options)
+    assert outcome.exit_code == 0
+    return outcome.stdout
+
+
+def line_with(words, output):
+    (line,) = [line for line in output.splitlines() if words in line]
+    return line
+
+
+def test_concurrent_streams_fold_apart(tmp_path):
+    mixed = [partial(7, n, n, sequence, b"%d" % n) for sequence in (1, 2, 3) for n in (1, 2)]
+    output = flow(tmp_path, [ask(7, 1, 1), ask(7, 2, 2), *mixed])
+    assert "PARTIAL_RESULT ×3" in line_with("op=1 to #11, 3 B in 4 ms", output)
+    assert "PARTIAL_RESULT ×3" in line_with("op=2 to #12", output)
+    assert '"111"' in output and '"222"' in output
+
+
+def test_a_run_breaks_at_a_cancel_and_at_a_finding(tmp_path):
+    pieces = [partial(7, 1, 9, sequence) for sequence in (1, 2, 3, 4, 1)]
+    output = flow(tmp_path, [ask(7, 1, 9), *pieces[:2], cancel(7, 1, 9), *pieces[2:], drop(7, 1, 9)])
+    lines = output.splitlines()
+    assert output.count("PARTIAL_RESULT ×2") == 2
+    assert lines[lines.index(line_with("sequence.backwards", output)) - 1].startswith(" 11 ")
+    assert "#8 CANCEL user_cancelled; stopped 4 ms later; 3 more partial results came" in output
+
+
+def test_text_is_decoded_once_joined_and_stays_text(tmp_path):
+    data = "né 日本\n\x1b[31m[/x]".encode()
+    output = flow(tmp_path, [ask(7, 1, 9), *(partial(7, 1, 9, at + 1, data[at : at + 1]) for at in range(len(data)))])
+    assert '"né 日本\n' in output and '\\x1b[31m[/x]"' in output
+    assert "\x1b" not in output
+
+
+def test_binary_and_overlong_streams(tmp_path, monkeypatch):
+    assert "3 B that is not text" in flow(tmp_path, [ask(7, 1, 9), partial(7, 1, 9, 1, b"\0\xff\1")])
+    monkeypatch.setattr(limits, "STREAMED_TEXT_BYTES", 4)
+    output = flow(tmp_path, [ask(7, 1, 9), *(partial(7, 1, 9, n, b"abc") for n in (1, 2, 3))])
+    assert "9 B of text; the first 4 B follows" in output and '"abca"' in output
+
+
+def test_openai_events_give_their_text():
+    assert '"Air scatters blue light more than red."' in run("flow", CAPTURES / "openai.pcap").stdout
+
+
+def test_a_filter_narrows_the_drawing_but_no_timing(tmp_path):
+    steps = [ask(7, 1, 1), ask(7, 2, 2), partial(7, 1, 1, 1, b"kept"), *pings(3), (S, result(7, 1))]
+    output = flow(tmp_path, steps, "-Y", "type == RESULT_PUSH", step_ns=400_000_000)
+    assert "FRAME_SUBMIT" not in output and "op 2 " not in output.partition("op 1  ")[2]
+    assert "800 ms, at #7" in output and "1.6 s, before #11" in output and '"kept"' in output
+    assert "silence" not in output
+    nothing = run("flow", CAPTURES / "stream.pcap", "-Y", "op == 5")
+    assert (nothing.stdout, nothing.stderr) == ("", "nnrpdump: no frame matches the filter\n")
+
+
+def test_a_hang_shows_its_silence_and_who_hung_up(tmp_path):
+    output = flow(tmp_path, [ask(7, 1, 9)], closer=S, step_ns=2_000_000_000)
+    assert "2 s of silence" in output
+    assert "none sent; server closed the connection, 2 s after #5" in output
+
+
+def test_the_waterfall_is_to_scale(tmp_path):
+    span = S, frame("TRACE_CONTEXT", 7, 1, trace_id=1, span_id=0xA)
+    child = S, frame("TRACE_CONTEXT", 7, 1, trace_id=1, span_id=0xB, parent_span_id=0xA, flags="error")
+    waiting = [ask(7, 1, 9), span, progress(7, 1, 9, 1, "queued"), child, partial(7, 1, 9, 1)]
+    output = flow(tmp_path, [*waiting, progress(7, 1, 9, 2, "executing"), *pings(2), (S, result(7, 1)), *closing()])
+    bar = line_with("8 ms completed", output).split("│")[1]
+    assert abs(bar.count("░") - bar.count("█")) <= 2 and " " not in bar
+    assert "3 ms" in line_with("    queued ", output)
+    assert line_with("      span 0xb", output).endswith("error")
+
+
+def test_raw_streams_have_no_times(tmp_path):
+    steps = [*opening(), ask(7, 1, 9), partial(7, 1, 9, 1, b"hi"), (S, result(7, 1))]
+    for side in (C, S):
+        (tmp_path / str(side)).write_bytes(b"".join(data for sender, data in steps if sender == side))
+    output = run("flow", "--client", tmp_path / str(C), "--server", tmp_path / str(S)).stdout
+    assert "op 9  completed; session 7" in output and "┌#5 " in output and " ms" not in output
+
+
+@pytest.mark.parametrize("name", ["failed", "tcp_cancel", "tcp_objects_cache", "openai"])
+def test_it_fits_80_columns(name):
+    blocks = Flow(Terminal(False, 80)).text(Capture(Source([str(CAPTURES / f"{name}.pcap")])).batches())
+    assert max(map(cell_len, "".join(blocks).splitlines())) == 80
+
+
+@pytest.mark.parametrize("command", ["flow", "stats"])
+def test_a_capture_without_nnrp_says_what_it_held(tmp_path, command):
+    ssh = capture_bytes([(C, b"SSH-2.0-OpenSSH_9.2\r\n" * 3)])
+    (tmp_path / "ssh.pcap").write_bytes(ssh.replace((4433).to_bytes(2, "big"), (22).to_bytes(2, "big")))
+    outcome = run(command, tmp_path / "ssh.pcap")
+    assert (outcome.exit_code, outcome.stdout) == (0, "")
+    assert "no NNRP frames in" in outcome.stderr and "TCP connection" in outcome.stderr
