@@ -375,7 +375,7 @@ local second_look = Proto("nnrp_any_port", "NNRP on another protocol's port")
 local tcp_seq, tcp_payload, tcp_held = Field.new("tcp.seq"), Field.new("tcp.payload"), Field.new("tcp.segment_data")
 
 -- The other protocol may have had TCP hold those bytes, which then come again at the front of the next segment.
--- This is how many of them were shown: by direction until they come, and from then on by packet.
+-- These are the frames already shown: by direction until TCP has got past them, and by packet for later passes.
 local shown_early = {}
 
 function nnrp.init()
@@ -396,7 +396,7 @@ function second_look.dissector(_, pinfo, tree)
     dissect(tvb, pinfo, tree, false)
   elseif frame_length(tvb, 0) <= tvb:len() then
     local size = dissect(tvb(0, frame_length(tvb, 0)):tvb(), pinfo, tree, false)
-    if not pinfo.visited then shown_early[direction(pinfo)] = size end
+    if not pinfo.visited then shown_early[direction(pinfo)] = tvb:raw(0, size) end
   end
 end
 
@@ -404,11 +404,13 @@ register_postdissector(second_look)
 
 function nnrp.dissector(tvb, pinfo, tree)
   if pinfo.private.nnrp_seen or not next(shown_early) then return dissect(tvb, pinfo, tree, true) end
-  if not pinfo.visited then
-    local key = direction(pinfo)
-    shown_early[pinfo.number], shown_early[key] = shown_early[key], nil
-  end
-  return dissect(tvb, pinfo, tree, true, shown_early[pinfo.number])
+  local key = direction(pinfo)
+  if not pinfo.visited then shown_early[pinfo.number] = shown_early[key] end
+  local shown = shown_early[pinfo.number]
+  local skipped = shown and tvb:len() >= #shown and starts_as(tvb, 0, shown) and #shown or 0
+  local total = dissect(tvb, pinfo, tree, true, skipped)
+  if pinfo.desegment_len == 0 or pinfo.desegment_offset > skipped then shown_early[key] = nil end
+  return total
 end
 
 DissectorTable.get("tcp.port"):add_for_decode_as(nnrp)
