@@ -112,7 +112,10 @@ def test_every_field_and_fault_of_every_type(tshark):
 def test_any_port_and_any_split(tshark, tmp_path, passes):
     stream = opening()[0][1] + submit(7, 1, 5, b"x" * 100) + frame("PING")
     split = [(7001, [(C, stream[at : at + size]) for at in range(0, len(stream), size)]) for size in (1, 3, 39, 105)]
-    ports = [(port, [*opening(), (C, stream[104:150]), (C, stream[150:200]), (C, stream[200:])]) for port in (80, 443, 5000, 8080, 9000)]
+    ports = [
+        (port, [*opening(), (C, stream[104:150]), (C, stream[150:200]), (C, stream[200:])])
+        for port in (80, 443, 5000, 8080, 9000)
+    ]
     ports += [(port, [(C, stream[:50]), (C, stream[50:])]) for port in (7001, 8080)]
     others = [(7001, [(C, b"N"), (C, b"OOP\r\n")]), (7001, [(C, b"NNRP is a protocol" * 4)])]
     path = connections(*split, *ports, *others, tmp_path=tmp_path)
