@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dissectors import limits
 from dissectors.carriers import http, websocket_frames
-from dissectors.carriers.context import Context
+from dissectors.carriers.context import Context, Stamp
 from dissectors.carriers.framing import framers
 from dissectors.carriers.stream import Attach, Ending, Loss, Pair, Receiver
 from dissectors.protocol.catalogue import BY_LEAD, HEADER_SIZE, MAGIC, SIGNATURE, VERSION_MAJOR, WIRE_FORMAT
@@ -77,12 +77,13 @@ CARRIERS = (NNRP, HTTP, TLS)
 class _Side:
     """One direction's early bytes."""
 
-    __slots__ = ("detector", "early", "ending", "loss", "missing", "unrecognised")
+    __slots__ = ("detector", "early", "ending", "loss", "lost_at", "missing", "unrecognised")
 
     def __init__(self, detector: "Detector") -> None:
         self.detector = detector
         self.early = b""
         self.loss: Loss | None = None
+        self.lost_at: Stamp = (None, None, 0)
         self.missing = 0  # bytes before `early`, lost or searched in vain
         self.ending: Ending | None = None
         self.unrecognised = False
@@ -95,7 +96,7 @@ class _Side:
         self.missing += len(self.early) + (size or 0)
         self.early = b""
         if self.loss in (None, Loss.LATE):
-            self.loss = loss
+            self.loss, self.lost_at = loss, self.detector.context.stamp()
 
     def end(self, ending: Ending) -> None:
         self.ending = ending
@@ -207,7 +208,10 @@ class Detector:
         for index, side in enumerate(self.sides):
             early, side.early = side.early, b""
             if side.loss and current:
+                now = self.context.stamp()
+                self.context.restore(side.lost_at)
                 current[index].gap(side.missing, side.loss)
+                self.context.restore(now)
             if early and current:
                 current[index].data(early)
             if side.ending and current:

@@ -68,6 +68,8 @@ class Http:
         if self._socket:
             self._socket.deflate = self.deflate
         self._attach(self.inner)
+        if (other := self.sides[1 - side]).loss and not other.switched:
+            other.recover()
 
     def give_up(self) -> None:
         if self.inner is None:
@@ -111,7 +113,7 @@ class _Direction:
                     pass
                 chunk = bytes(self._buffer) if self.switched or self.loss else b""
             if self.loss and not self.switched:
-                self._recover()
+                self.recover()
         if self.switched and http.inner and chunk:
             self._buffer.clear()
             http.inner[self.side].data(chunk)
@@ -125,7 +127,7 @@ class _Direction:
             self._body_left -= size
         else:
             self.loss = loss
-            self._recover()
+            self.recover()
 
     def end(self, ending: Ending) -> None:
         self.ending = ending
@@ -136,12 +138,14 @@ class _Direction:
                 side.passed_on = True
                 self.http.inner[side.side].end(side.ending)
 
-    def _recover(self) -> None:
+    def recover(self) -> None:
         """With its own place lost, a direction can still follow the other into WebSocket or a tunnel."""
         http = self.http
         self._buffer.clear()
         if http.proposed and self.loss:
             http.switch(self.side)
+            if self.loss is Loss.LATE:
+                http.detector.conn.start_seen = False
             self.gap(None, self.loss)
         elif all(side.loss for side in http.sides):
             http.give_up()

@@ -145,7 +145,7 @@ class QuicConnection:
         self.peers[1 - side].id_size = len(header.source)
         if kind is not Kind.ZERO_RTT and (side == SERVER_SIDE or kind is Kind.HANDSHAKE or self.version is None):
             self.version = header.version
-        expected = peer.sender.expected if kind is Kind.ZERO_RTT else peer.expected[kind]
+        expected = peer.sender.losses.expected if kind is Kind.ZERO_RTT else peer.expected[kind]
         keys = self._keys_for(side, kind, header.version)
         opened = next(filter(None, (key.open(packet, header.number_at, expected) for key in keys)), None)
         if not opened and kind is Kind.INITIAL and side == CLIENT_SIDE and self.handshake.suite is None:
@@ -179,7 +179,7 @@ class QuicConnection:
         for end in self._ends(peer, data):
             for key in keys:
                 for id_size in id_sizes:
-                    if opened := key.open(data[:end], 1 + id_size, peer.sender.expected):
+                    if opened := key.open(data[:end], 1 + id_size, peer.sender.losses.expected):
                         peer.keys, peer.id_size, peer.opened = [key], id_size, True
                         if end < len(data):
                             peer.segment_size = end

@@ -1,15 +1,14 @@
-"""What one peer of a QUIC connection has sent: its streams, and which of its packets the capture lacks.
+"""The streams that one peer of a QUIC connection sends on.
 
-A hole in a stream is most often a packet that the network lost, and its data comes again. Only when the other peer
-acknowledges a packet that was never seen is it the capture's loss. Such a packet can also have held a whole stream,
-or the last bytes of one, which leaves no hole to see.
+A hole in a stream waits for a resend, unless a packet is known to be missing from the capture. Such a packet can also
+have held a whole stream, or the last bytes of one, which leaves no hole to see.
 """
 
 from aioquic.quic.rangeset import RangeSet
 
 from dissectors import limits, text
-from dissectors.carriers.context import Stamp
 from dissectors.carriers.quic_content import Content
+from dissectors.carriers.quic_losses import Losses
 from dissectors.carriers.quic_stream import Stream
 from dissectors.carriers.stream import Ending, Loss
 from dissectors.findings import Finding
@@ -31,60 +30,38 @@ class Load:
 class Sender:
     def __init__(self, content: Content, side: int, load: Load) -> None:
         self.content, self.context, self.conn, self.side, self.load = content, content.context, content.conn, side, load
-        self.expected = 0  # the packet number after the highest seen
+        self.losses = Losses()
         self.loss = Loss.MISSED
         self.streams: dict[int, Stream] = {}
         self._holding: dict[int, Stream] = {}  # those that wait for bytes
         self._finished = [RangeSet() for _ in range(4)]  # stream numbers, by the id's two type bits
-        self._unseen = RangeSet()  # packet numbers below `expected`
-        self._lost = RangeSet()  # those that were acknowledged but not seen, and are not yet accounted for
-        self._lost_since: Stamp | None = None
-        self._accounted = 0  # the packet number from which acknowledgements are news
         self._number = 0  # of the packet in hand
-        self._newest_stream = -1  # the packet number with which the highest stream began
+        self._newest_stream = -1  # the packet number with which the latest stream after stream 0 began
 
     def packet(self, number: int) -> bool:
         """Whether it is new."""
-        self._number = number
-        if number > self.expected:
-            self._unseen.add(self.expected, number)
-            if len(self._unseen) > _RANGES_KEPT:
-                self._unseen.shift()
-            if self.content.lock.handshake.names_nnrp:
-                self.conn.one_stream = False  # the missing packet may open a stream
-        elif number < self.expected:
-            if number not in self._unseen:
-                return False
-            self._unseen.subtract(number, number + 1)
-        self.expected = max(self.expected, number + 1)
-        if self._lost_since and number in self._lost:
-            # The capture has it after its acknowledgement; it belongs before.
-            self._lost.subtract(number, number + 1)
-            self.context.order = min(self.context.order, self._lost_since[2] - 1)
-            if not len(self._lost):
-                self._lost_since = None
-                self._review()
+        losses, self._number = self.losses, number
+        if number > losses.expected and self.content.lock.handshake.names_nnrp:
+            self.conn.one_stream = False  # the missing packet may open a stream
+        if not losses.is_new(number):
+            return False
+        if losses.pending and (lost := losses.turn_up(number)):
+            self.context.order = min(self.context.order, lost.stamp[2])
+            self._review()
         return True
 
     def acknowledged(self, first: int, last: int) -> None:
-        if last < self._accounted or not (last >= self.expected or len(self._unseen)) or not self.conn.heard[self.side]:
-            return
-        first = max(first, self._accounted)
-        for unseen in (*self._unseen, range(self.expected, last + 1)):
-            start, stop = max(first, unseen.start), min(last + 1, unseen.stop)
-            if start < stop and len(self._lost) < _RANGES_KEPT:
-                self._lost.add(start, stop)
-                self._lost_since = self._lost_since or self.context.stamp()
+        if self.conn.heard[self.side]:
+            self.losses.acknowledge(first, last, self.context.stamp())
+            if self.losses.pending:
                 self.context.wait(self)
 
     def stream(self, stream_id: int, offset: int, data: bytes, fin: bool) -> None:
         stream = self.streams.get(stream_id) or self._open(stream_id)
         if stream is None:
             return
-        if self._number > stream.last_packet:
-            stream.last_packet = self._number
         held = stream.held_bytes
-        stream.receive(offset, data)
+        stream.receive(offset, data, self._number)
         if fin:
             stream.final_size = offset + len(data)
         if held or stream.held_bytes or stream.final_size is not None:
@@ -94,7 +71,7 @@ class Sender:
                 self._limit(
                     f"more than {text.size(limits.HELD_BYTES)} waits behind holes; gave up on this connection's"
                 )
-                self._skip_holes()
+                self._account_for_losses()
 
     def reset(self, stream_id: int, code: int, final_size: int) -> None:
         stream = self.streams.get(stream_id) or self._open(stream_id)
@@ -112,9 +89,10 @@ class Sender:
             receiver.end(Ending.CLOSED)
 
     def expire(self) -> None:
-        """A hole that nothing shows to be the capture's stays open for a resend."""
-        if self._lost_since or not self.conn.heard[1 - self.side]:
+        if self.losses.pending or not self.conn.heard[1 - self.side]:
             self._account_for_losses()
+        elif any(not stream.was_reset for stream in self._holding.values()):
+            self.conn.ordered = False  # output goes on while the hole stays open for a resend
         for stream_id, stream in list(self._holding.items()):
             if stream.was_reset:
                 self._end(stream_id, Ending.RESET)
@@ -126,49 +104,49 @@ class Sender:
         self.context.done(self)
 
     def _account_for_losses(self) -> None:
-        since, lost = self._lost_since, self._lost
-        has_holes = any(stream.held for stream in self._holding.values())
-        is_harmless = since is None or self._has_carried_on(lost.stop)
-        self._skip_holes()
-        self._lost_since, self._lost = None, RangeSet()
-        if since is None:
-            return
-        self._accounted = lost.stop
-        if not (is_harmless or has_holes):
-            count = text.plural(sum(each.stop - each.start for each in lost), "QUIC packet")
-            lacks, rule = ("cuts short", capture.CUT) if self.loss is Loss.CUT else ("lacks", capture.GAP)
-            finding = rule.finding(f"the capture {lacks} {count} that the peer acknowledged; frames may be missing")
-            now = self.context.stamp()
-            self.context.restore((since[0], since[1], since[2] - 1))
-            self._event("cut" if self.loss is Loss.CUT else "gap", f"{count} missing", finding)
-            self.context.restore(now)
-
-    def _has_carried_on(self, number: int) -> bool:
-        """Whether every stream that earlier packets could have fed has been heard from since."""
-        if not self.conn.one_stream and (self._newest_stream < number or any(len(each) > 1 for each in self._finished)):
-            return False
-        has_streams = bool(self.streams) or any(map(len, self._finished))
-        return has_streams and all(stream.last_packet >= number for stream in self.streams.values())
-
-    def _skip_holes(self) -> None:
-        latest = self._lost_since[2] - 1 if self._lost_since else None
+        unexplained = self.losses.take()
         for stream_id, stream in list(self._holding.items()):
-            if not stream.was_reset or self._lost_since:
-                self.load.held_bytes -= stream.held_bytes
-                stream.skip_holes(self.loss, latest)
-                self._advance(stream_id, stream)
+            self.load.held_bytes -= stream.held_bytes
+            while stream.held and (unexplained or not stream.was_reset):
+                span = range(stream.last_packet, stream.held[0].packet_number)
+                causes = [lost for lost in unexplained if lost.numbers.start in span]
+                # With several streams, the earlier of these packets are as likely to have been another's.
+                causes = causes if self.conn.one_stream else causes[-1:]
+                unexplained = [lost for lost in unexplained if lost not in causes]
+                stream.skip_hole(self.loss, causes[0].stamp if causes else None)
+            self.load.held_bytes += stream.held_bytes
+            self._advance(stream_id, stream)
+        now, harmless_below = self.context.stamp(), self._carried_on_from() if unexplained else 0
+        for lost in unexplained:
+            if lost.numbers.start > harmless_below:
+                self.context.restore(lost.stamp)
+                self._report(lost.numbers.stop - lost.numbers.start)
+        self.context.restore(now)
+
+    def _carried_on_from(self) -> int:
+        """The packet number since which every stream that earlier packets could have fed has gone on unbroken."""
+        latest = [stream.last_packet for stream in self.streams.values()]
+        if self.conn.one_stream:
+            return min(latest, default=self.losses.expected if len(self._finished[0]) else -1)
+        has_skipped_stream = any(len(each) > 1 or (len(each) and each.start) for each in self._finished)
+        return -1 if has_skipped_stream else min([*latest, self._newest_stream])
+
+    def _report(self, count: int) -> None:
+        packets, is_cut = text.plural(count, "QUIC packet"), self.loss is Loss.CUT
+        lacks, rule = ("cuts short", capture.CUT) if is_cut else ("lacks", capture.GAP)
+        finding = rule.finding(f"the capture {lacks} {packets} that the peer acknowledged; frames may be missing")
+        self._event("cut" if is_cut else "gap", f"{packets} missing", finding)
 
     def _open(self, stream_id: int) -> Stream | None:
         if stream_id >> 2 in self._finished[stream_id & 3]:
             return None
         if self.load.streams >= limits.QUIC_OPEN_STREAMS and self.streams:
             self._limit(f"more than {limits.QUIC_OPEN_STREAMS:,} QUIC streams are open; stopped following the oldest")
-            for oldest in list(self.streams)[-(-len(self.streams) // 10) :: -1]:
-                if oldest or len(self.streams) == 1:
-                    self._end(oldest, Ending.STOPPED)
+            for oldest in sorted(self.streams, key=lambda each: not each)[: len(self.streams) // 10 + 1]:  # 0 last
+                self._end(oldest, Ending.STOPPED)
         if stream_id:
             self.conn.one_stream = False
-        self._newest_stream = self._number
+            self._newest_stream = self._number
         self.load.streams += 1
         stream = self.streams[stream_id] = Stream(self.context, self.content.receiver(self.side))
         return stream
@@ -192,9 +170,9 @@ class Sender:
             finished.add(finished[0].start, finished[1].stop)
         if stream.final_size != stream.next:
             # Its last bytes may have been in a missing packet, which is no fault of the sender's.
-            if stream.last_packet < self._accounted:
+            if stream.last_packet < self.losses.accounted:
                 ending = Ending.STOPPED
-            elif ending is Ending.CLOSED and len(self._unseen) and stream.last_packet < self._unseen.stop:
+            elif ending is Ending.CLOSED and self.losses.lacks_any_after(stream.last_packet):
                 ending = Ending.INPUT
         now = self.context.stamp()
         self.context.order = max(self.context.order, stream.floor)
@@ -204,7 +182,7 @@ class Sender:
             self._review()
 
     def _review(self) -> None:
-        if not (self._holding or self._lost_since):
+        if not (self._holding or self.losses.pending):
             self.context.done(self)
 
     def _limit(self, message: str) -> None:

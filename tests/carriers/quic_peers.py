@@ -100,5 +100,7 @@ class Quic:
         initial, *_ = flight = self.take(C)
         self.sent += [(C, data, self.port) for data in flight]
         header, new_id = pull_quic_header(Buffer(data=initial), id_length), os.urandom(8)
-        self.deliver(S, [encode_quic_retry(header.version, new_id, header.source_cid, header.destination_cid, b"t" * 9)])
+        self.deliver(
+            S, [encode_quic_retry(header.version, new_id, header.source_cid, header.destination_cid, b"t" * 9)]
+        )
         return new_id

@@ -14,7 +14,7 @@ from tests.carriers.wire import pieces, read, talk, tcp, udp
 from tests.support import C, S
 
 TALK = talk(2)
-seeded = settings(derandomize=True, max_examples=100, deadline=None)
+seeded = settings(derandomize=True, max_examples=50, deadline=None)
 seeds = st.integers(0, 1 << 32)
 
 

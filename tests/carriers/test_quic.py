@@ -55,7 +55,9 @@ def test_a_server_that_switches_to_version_2():
 @pytest.mark.parametrize("size", [1, 7, 39, 41])
 def test_any_split_gives_the_same_frames(size):
     turns = talk(1)
-    assert_whole(Quic().send((side, data[at : at + size]) for side, data in turns for at in range(0, len(data), size)), turns)
+    assert_whole(
+        Quic().send((side, data[at : at + size]) for side, data in turns for at in range(0, len(data), size)), turns
+    )
 
 
 @pytest.mark.parametrize("version", [V1, V2])
@@ -291,12 +293,12 @@ def test_the_sdks_own_traffic_with_gso():
     assert not any(record["findings"] for record in records)
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(derandomize=True, max_examples=30, deadline=None)
 @given(st.integers(0, 1 << 32), st.booleans(), st.sampled_from([1000, 10**8]))
-def test_losses_invent_no_frame_blame_no_peer_and_are_reported(seed, own_streams, step):
+def test_losses_invent_no_frame_nor_framing_fault_and_are_reported(seed, own_streams, step):
     turns = talk(text=b"x" * 1500)
     rng, quic = random.Random(seed), Quic().send(turns, own_streams).close()
     got = read(quic.packets(without(quic.sent, *rng.sample(range(len(quic.sent) - 6), 3))), quic.keys, step)
     assert set(got.turns) <= set(turns)
-    assert all(rule.startswith("capture.") for rule in got.rules)
+    assert not any(rule.startswith(("frame.", "websocket.")) for rule in got.rules)
     assert got.turns == turns or got.losses

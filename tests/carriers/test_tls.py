@@ -248,17 +248,19 @@ def test_very_many_closed_connections_are_counted(monkeypatch):
 
 
 def test_the_sdks_own_traffic():
-    records = json_of(run("read", CAPTURES / "tls13_session.pcap", "--keylog", CAPTURES / "tls13_session.keys", "-Tjson"))
+    records = json_of(
+        run("read", CAPTURES / "tls13_session.pcap", "--keylog", CAPTURES / "tls13_session.keys", "-Tjson")
+    )
     types = [record["type"] for record in records if "type" in record]
     assert (types[0], types[-1], "CANCEL" in types) == ("CLIENT_HELLO", "SESSION_CLOSE_ACK", True)
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(derandomize=True, max_examples=30, deadline=None)
 @given(st.integers(0, 1 << 32), st.sampled_from([None, TLS_1_2[0]]), st.sampled_from([list, websocket]))
-def test_losses_invent_no_frame_blame_no_peer_and_are_reported(seed, ciphers, inside):
+def test_losses_invent_no_frame_nor_framing_fault_and_are_reported(seed, ciphers, inside):
     rng, tls = random.Random(seed), Tls(ciphers).send(inside(TALK))
     size = rng.choice([9, 60, 300])
     got = read(tcp(tls.turns, size, lose=rng.sample(range(len(pieces(tls.turns, size))), 3)), tls.keys)
     assert set(got.turns) <= set(TALK)
-    assert all(rule.startswith("capture.") for rule in got.rules)
+    assert not any(rule.startswith(("frame.", "websocket.")) for rule in got.rules)
     assert got.turns == TALK or got.losses

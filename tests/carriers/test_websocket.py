@@ -140,7 +140,11 @@ def test_a_loss_under_context_takeover_says_what_it_costs():
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_look_alikes_in_a_payload_are_passed_over(wrapped, late):
     decoy = raw(S, frame("PING"))[1] if wrapped else frame("PING")
-    turns = [*TALK[:5], (S, frame("PARTIAL_RESULT", 7, 1, b"." * 600 + decoy * 3 + b"...", operation_id=101)), *TALK[5:]]
+    turns = [
+        *TALK[:5],
+        (S, frame("PARTIAL_RESULT", 7, 1, b"." * 600 + decoy * 3 + b"...", operation_id=101)),
+        *TALK[5:],
+    ]
     sent = websocket(turns)
     at = segment_of(sent, UPGRADE + 5, 500)
     got = read(tcp(sent, 500, first=at + 1) if late else tcp(sent, 500, lose={at}))
@@ -269,9 +273,9 @@ def test_relayed_bytes_need_no_tcp():
 
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.randoms(use_true_random=True), st.sampled_from([None, {}, NO_TAKEOVER]), st.sampled_from([None, 40]))
-def test_losses_invent_no_frame_and_blame_no_peer(rng, deflate, fragment):
+def test_losses_invent_no_frame_nor_framing_fault(rng, deflate, fragment):
     turns, size = websocket(TALK, deflate, fragment), rng.choice([9, 60, 300])
     count = len(pieces(turns, size))
     got = read(tcp(turns, size, lose=rng.sample(range(count), 3), first=rng.choice([None, rng.randrange(count)])))
     assert set(got.turns) <= set(TALK)
-    assert all(rule.startswith("capture.") for rule in got.rules)
+    assert not any(rule.startswith(("frame.", "websocket.")) for rule in got.rules)

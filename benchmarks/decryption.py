@@ -1,0 +1,67 @@
+"""Times `check` on TLS and QUIC beside tshark decrypting the same: python -m benchmarks.decryption [SCALE]"""
+
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import peer
+from benchmarks.measure import NNRPDUMP, measure
+from benchmarks.workloads import WORKLOADS, _session
+from tests.carriers.quic_peers import Quic
+from tests.carriers.tls_peers import Tls
+from tests.carriers.wire import pcap, tcp
+
+_RUNS = 3
+_SIZES = {"stream": 2000, "bulk": 48}  # operations, and deltas of 1 MiB
+_SEGMENT = 1448
+# The yardstick listens on a TCP port. Inside TLS and QUIC, tshark finds a dissector by the ALPN name.
+_ALPN = {"tls": "nnrp/1-tcp", "quic": "nnrp/1"}
+_REGISTER = f"""
+DissectorTable.get("tcp.port"):remove(4433, peer)
+DissectorTable.get("tls.alpn"):add("{_ALPN["tls"]}", peer)
+DissectorTable.get("quic.proto"):add("{_ALPN["quic"]}", peer)
+"""
+
+
+def write(carrier: str, kind: str, stem: str, scale: float) -> int:
+    """Writes STEM.pcap and STEM.keys, and returns the number of frames."""
+    turns = list(_session(1, WORKLOADS[kind].work(random.Random(1), 1, max(1, round(_SIZES[kind] * scale)))))
+    if carrier == "tls":
+        tls = Tls(alpn=_ALPN[carrier]).send(turns)
+        packets, keys = tcp(tls.turns, _SEGMENT), tls.keys
+    else:
+        quic = Quic(alpn_protocols=[_ALPN[carrier]]).send(turns).close()
+        packets, keys = quic.packets(), quic.keys
+    Path(f"{stem}.pcap").write_bytes(pcap(packets))
+    Path(f"{stem}.keys").write_bytes(keys)
+    return len(turns)
+
+
+def main(folder: str, scale: float) -> None:
+    lua, capture, keys = (Path(folder, f"run.{extension}") for extension in ("lua", "pcap", "keys"))
+    lua.write_text(peer.source() + _REGISTER)
+    tshark = ["tshark", "-n", "-X", f"lua_script:{lua}", "-o", f"tls.keylog_file:{keys}", "-r", str(capture)]
+    ours = [str(capture), "--keylog", str(keys)]
+    print("| Carrier | Workload | `check` | tshark with Lua | Ratio |\n" + "|---" * 5 + "|")
+    for carrier in _ALPN:
+        for kind in _SIZES:
+            frames = write(carrier, kind, f"{folder}/run", scale)
+            if len(subprocess.check_output([*NNRPDUMP, "read", *ours, "-e", "type"]).split()) != frames:
+                sys.exit(f"{carrier} {kind}: read did not list the {frames} frames")
+            layers = subprocess.check_output([*tshark, "-Tfields", "-eframe.protocols"], stderr=subprocess.DEVNULL)
+            if b":peer" not in layers:
+                sys.exit(f"{carrier} {kind}: tshark did not decrypt the capture")
+            mine, theirs = (
+                measure(command, _RUNS).seconds for command in ([*NNRPDUMP, "check", *ours], [*tshark, "-Y", "peer"])
+            )
+            workload = f"{kind}, {frames:,} frames, {capture.stat().st_size / 1e6:.0f} MB"
+            print(
+                f"| {carrier.upper()} | {workload} | {mine:.2f} s | {theirs:.2f} s | {theirs / mine:.1f} |", flush=True
+            )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(scratch, float(sys.argv[1]) if sys.argv[1:] else 1)
