@@ -180,9 +180,8 @@ def test_what_the_builders_make_is_clean_and_fully_decoded(raw):
 
 def test_a_tensor():
     camera, index, table = body_json(samples.SDK["tensor"])["objects"]
-    assert camera["camera"] == {
-        "version": 1, "jitter_x": 0.125, "jitter_y": -0.75, "view": [1, 0.5, -2], "proj": [0.25], "prev_view_proj": [3, 4]
-    }  # fmt: skip
+    matrices = {"view": [1, 0.5, -2], "proj": [0.25], "prev_view_proj": [3, 4]}
+    assert camera["camera"] == {"version": 1, "jitter_x": 0.125, "jitter_y": -0.75} | matrices
     assert index["tile_ids"] == [2, 9, 13]
     assert [each["tiles"] for each in table["sections"]] == [["616263", "6465", "66"], ["6768", "69", "6a6b6c"]]
     assert (

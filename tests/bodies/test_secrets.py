@@ -2,6 +2,7 @@
 
 import pytest
 
+from dissectors.encoding import check_frame
 from dissectors.records import Connection, decode_frame
 from dissectors.secrets import secret_ranges
 from tests.bodies.support import extension, hello
@@ -74,7 +75,7 @@ def test_no_format_shows_a_secret(raw, tmp_path):
 
 
 def hidden(raw):
-    return [raw[start:end] for start, end in secret_ranges(decode_frame(raw, Connection()))]
+    return [raw[start:end] for start, end in secret_ranges(check_frame(raw))]
 
 
 def test_only_the_secret_is_masked_where_its_place_is_certain():
@@ -85,6 +86,15 @@ def test_only_the_secret_is_masked_where_its_place_is_certain():
 def test_the_whole_body_is_masked_where_it_is_not():
     assert hidden(PLANTED["broken extensions"]) == [POLICY[:-1] + MARKER]
     assert hidden(PLANTED["open's blocks in another order"]) == [b"ab" + MARKER]
+
+
+@pytest.mark.parametrize("lengths", [{"body_len": 104}, {"meta_len": 104}, {"body_len": 999}])
+def test_a_secret_is_found_in_a_frame_that_has_swallowed_it(lengths):
+    assert hidden(frame("PING", header=lengths) + PLANTED["open's token"]) == [MARKER]
+
+
+def test_a_sound_frame_may_quote_another():
+    assert hidden(frame("PROGRESS", 7, body=PLANTED["open's token"], operation_id=5)) == []
 
 
 def test_a_masked_hello_keeps_its_extensions(tmp_path):

@@ -65,7 +65,7 @@ def _tokens(frame: Frame) -> Iterator[Finding]:
     if unknown := [(index, token) for index, token in enumerate(tokens) if token.decode() not in TOKENS]:
         index, token = unknown[0]
         others = f", nor {'is' if len(unknown) == 2 else 'are'} {len(unknown) - 1:,} more" if unknown[1:] else ""
-        hint = text.suggestion(token.decode(), TOKENS) or "; `nnrpdump explain capability.unknown-token` lists those"
+        hint = text.suggestion(token.decode(), TOKENS) or "; `nnrpdump explain capability.unknown-token` lists them"
         yield UNKNOWN_TOKEN.finding(f"{_quote(token)} is not a registered token{others}{hint}", f"body.tokens[{index}]")
     for index, (earlier, token) in enumerate(pairwise(tokens), 1):
         if token <= earlier:

@@ -72,6 +72,6 @@ def _json_fault(data: bytes, path: str) -> Finding | None:
     if not isinstance(operation, str):
         return REQUEST.finding("operation is not a string; expected the name of an operation", path)
     if operation not in openai.OPERATIONS:
-        message = f"operation is {content.quote(operation, _QUOTED)}; expected {' or '.join(openai.OPERATIONS)}"
+        message = f"operation is {content.quote(operation, _QUOTED)}; expected one of {', '.join(openai.OPERATIONS)}"
         return REQUEST.finding(message, path, severity=WARNING)
     return None

@@ -57,7 +57,7 @@ _RESUME_ENABLED, _DOWNGRADED = itemgetter("resume_enabled", "priority_downgraded
 _COMPATIBLE_WITH_OPENED = itemgetter("none", "priority_rejected", "lease_policy_rejected", "resume_rejected")(
     r.SESSION_ERROR_CODE.values
 )
-_NATIVE_ONLY = "by a native peer, though the spec allows it"
+_NATIVE_ONLY = "for a native peer to go on, though the spec allows the block"
 
 
 @judges("SESSION_OPEN")
@@ -108,7 +108,7 @@ def _grant(frame: Frame) -> Iterator[Finding]:
 def _migrate(frame: Frame) -> Iterator[Finding]:
     old, new = frame.meta.old_transport_id, frame.meta.new_transport_id
     if old == new != 0 and new in r.TRANSPORT_ID.names:
-        message = f"{found(frame, 'new_transport_id')}; expected another than old_transport_id"
+        message = f"{found(frame, 'new_transport_id')}; expected it to differ from old_transport_id"
         yield SAME_TRANSPORT.finding(message, "meta.new_transport_id")
 
 
