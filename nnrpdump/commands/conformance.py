@@ -1,0 +1,48 @@
+import sys
+
+import click
+
+from nnrpdump.capture import Capture, Source
+from nnrpdump.commands.options import source_options
+from nnrpdump.output.progress import progress_bar
+from nnrpdump.output.terminal import Terminal
+
+_SUITE_FILE = click.Path(readable=False)
+
+
+@click.command("conformance")
+@source_options
+@click.option("--plan", required=True, type=_SUITE_FILE, metavar="PLAN", help="The suite's execution plan.")
+@click.option("--results", type=_SUITE_FILE, metavar="RESULTS", help="The runner's results, to hold against the wire.")
+@click.option("-T", "format", type=click.Choice(["text", "json", "junit"]), default="text", help="Output format.")
+def command(source: Source, plan: str, results: str | None, format: str) -> None:
+    """Say why a scenario of the NNRP conformance suite failed.
+
+    Finds each scenario of the plan in the capture and shows expected beside observed. Exits 0 if all pass, 1 if one
+    fails, and 3 if one is not captured or the capture is incomplete.
+
+    \b
+    Examples:
+      nnrpdump conformance run.pcap --plan wire-plan.json --results wire-results.json
+      nnrpdump conformance run.pcap --plan wire-plan.json -T junit > report.xml
+    """
+    from nnrpdump.conformance import report
+    from nnrpdump.conformance.examine import examine
+    from nnrpdump.output.json_lines import json_lines
+
+    capture = Capture(source)
+    with progress_bar(capture):
+        outcome = examine(capture, plan, results)
+    if not capture.frames:
+        click.echo(f"nnrpdump: {capture.explain_no_frames()}", err=True)
+    if format == "text":
+        sys.stdout.write(report.render(outcome, Terminal.of()))
+    elif format == "json":
+        sys.stdout.buffer.write(json_lines(verdict.to_json() for verdict in outcome.verdicts))
+        for rule, message in outcome.warnings.items():
+            click.echo(f"nnrpdump: warning {rule}: {message}", err=True)
+    else:
+        from nnrpdump.conformance.junit import junit
+
+        sys.stdout.buffer.write(junit(outcome, plan))
+    sys.exit(outcome.exit_code)

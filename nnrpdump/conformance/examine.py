@@ -1,0 +1,83 @@
+"""From a capture and the suite's files to a verdict on each scenario."""
+
+from collections.abc import Iterable, Sequence
+
+from dissectors import text
+from dissectors.records import Record
+from nnrpdump.conformance import runner, search
+from nnrpdump.conformance.expectations import Examiner, listed, not_understood
+from nnrpdump.conformance.files import Scenario, load_evidence, load_plan, load_results
+from nnrpdump.conformance.sessions import Session, Sessions
+from nnrpdump.conformance.verdicts import Outcome, Reason, Verdict, Word
+
+_OTHERS_NAMED = 3
+
+
+def examine(records: Iterable[Record], plan_path: str, results_path: str | None = None) -> Outcome:
+    scenarios = load_plan(plan_path).scenarios
+    results = load_results(results_path) if results_path else {}
+    planned = {scenario.id: results[scenario.id] for scenario in scenarios if scenario.id in results}
+    evidence = {name: load_evidence(result, results_path or "") for name, result in planned.items()}
+    accounts = {name: runner.merged(result, evidence[name][0]) for name, result in planned.items()}
+
+    sessions = Sessions(records, lambda session: any(search.may_fit(each, session) for each in scenarios))
+    found = search.find(scenarios, sessions.all, accounts)
+    taken = set(found.values())
+    spare = [session for session in sessions.all if session not in taken]
+    verdicts = []
+    for scenario in scenarios:
+        session, account = found.get(scenario.id), accounts.get(scenario.id)
+        if session:
+            verdict = _judge(scenario, session)
+            verdict.notes += _other_runs(scenario, spare)
+        else:
+            verdict = Verdict(scenario.id, "not-captured", list(map(Reason, _why_not_found(scenario, sessions, spare))))
+        if account:
+            lines, problems = evidence[scenario.id]
+            verdict.runner = account
+            verdict.notes += problems
+            verdict.disagreements += runner.against_verdict(account, verdict.verdict, next(iter(verdict.reasons), None))
+            verdict.disagreements += runner.against_evidence(planned[scenario.id], lines)
+            if session:
+                verdict.disagreements += runner.against_wire(account, Examiner(scenario, session), verdict.checks)
+        elif results_path:
+            verdict.notes.append("the results do not mention this scenario")
+        verdicts.append(verdict)
+    return Outcome(verdicts, sessions.warnings)
+
+
+def _judge(scenario: Scenario, session: Session) -> Verdict:
+    checks = Examiner(scenario, session).checks()
+    # A wrong frame comes before the want of one, which it often causes.
+    unmet = sorted((check for check in checks if check.status == "unmet"), key=lambda c: (c.frame is None, c.frame))
+    failures = [Reason(check.message, check.frame, check.field) for check in unmet]
+    doubts = [*session.flaws, *not_understood(scenario), *(c.message for c in checks if c.status == "unknown")]
+    word: Word = "fail" if failures else "not-captured" if doubts else "pass"
+    return Verdict(scenario.id, word, list(dict.fromkeys([*failures, *map(Reason, doubts)])), session, checks)
+
+
+def _other_runs(scenario: Scenario, spare: Sequence[Session]) -> list[str]:
+    others = [session for session in spare if search.carries(scenario, session) and search.fit(scenario, session)]
+    notes = [
+        f"{each.label} also follows the steps: {_judge(scenario, each).verdict}" for each in others[:_OTHERS_NAMED]
+    ]
+    return notes + [f"so do {len(others) - _OTHERS_NAMED:,} more sessions"] * (len(others) > _OTHERS_NAMED)
+
+
+def _why_not_found(scenario: Scenario, sessions: Sessions, spare: Sequence[Session]) -> list[str]:
+    if scenario.suite is None or scenario.host_route is not None:
+        return not_understood(scenario)
+    over = f" over {text.printable(scenario.transport)}" if scenario.transport else ""
+    reasons = [f"no session{over} in which the {scenario.suite} sent just {listed(scenario.script('sent'))}"]
+    fitting = [session for session in sessions.all if search.fit(scenario, session)]
+    if elsewhere := next((each for each in fitting if not search.carries(scenario, each)), None):
+        reasons.append(f"{elsewhere.label} has those frames, but over {elsewhere.conn.transport}")
+    elif fitting:
+        reasons.append(f"{fitting[0].label} would fit, but it is another scenario's")
+    for session in [each for each in spare if search.carries(scenario, each)][:_OTHERS_NAMED]:
+        if session.id:
+            sent = listed(sorted(kind.name for kind in session.types[scenario.suite]))
+            reasons.append(f"in {session.label} the {scenario.suite} sent {sent}")
+        elif session.conn.number is not None:
+            reasons.append(f"c{session.conn.number} never opened a session")
+    return reasons + [f"{rule}: {message}" for rule, message in sessions.warnings.items()]

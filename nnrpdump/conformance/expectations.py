@@ -1,0 +1,217 @@
+"""Holds one session against one scenario's expectations."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal
+
+from dissectors import text
+from dissectors.protocol.catalogue import TYPES
+from dissectors.protocol.message import MessageType
+from dissectors.records import Frame
+from nnrpdump.conformance import payloads
+from nnrpdump.conformance.endings import ENDINGS, Operation, operations
+from nnrpdump.conformance.files import Direction, Invariant, Scenario, type_named
+from nnrpdump.conformance.sessions import Session
+
+# `unknown`: not understood, or the capture cannot tell.
+Status = Literal["met", "unmet", "unknown"]
+_RESULT, _DROP = TYPES["RESULT_PUSH"], TYPES["RESULT_DROP_REASON"]
+_STREAMED = {TYPES["PROGRESS"], TYPES["PARTIAL_RESULT"]}
+_NAMES_LISTED = 12
+_USUAL_TIMEOUT_MS = 1000
+
+
+@dataclass
+class Check:
+    name: str
+    expected: str
+    observed: str
+    status: Status = "met"
+    message: str = ""
+    frame: int | None = None
+    field: str | None = None
+
+    def unmet(self, message: str, frame: Frame | None, field: str | None = None) -> "Check":
+        self.status, self.message, self.field = "unmet", message, field
+        self.frame = frame.number if frame else None
+        return self
+
+    def unknown(self, message: str) -> "Check":
+        self.status, self.message = "unknown", message
+        return self
+
+
+def listed(names: Iterable[object]) -> str:
+    """Repeats are counted, and a long list is cut."""
+    runs = [(text.printable(str(name)[:60]), len(list(run))) for name, run in groupby(names)]
+    words = [name if count == 1 else f"{name} ×{count}" for name, count in runs[:_NAMES_LISTED]]
+    return ", ".join(words + ["…"] * (len(runs) > _NAMES_LISTED)) or "none"
+
+
+def not_understood(scenario: Scenario) -> list[str]:
+    expect = scenario.expect
+    if scenario.host_route is not None:
+        return ["it tests a host's choice of routes, which no frame shows"]
+    names = [*expect.frames, *(expect.allowed_frames or ()), *(each.frame for each in expect.frame_payload_invariants)]
+    names += [step.frame for step in scenario.steps if step.frame]
+    unknown = [f"expect.{key}" for key in scenario.other_expectations]
+    unknown += [f"the frame {name}" for name in dict.fromkeys(names) if not type_named(name)]
+    unknown += [f"the action {step.action}" for step in scenario.steps if step.frame and not scenario.direction(step)]
+    unknown += [f"the mode {scenario.mode}"] * (scenario.suite is None)
+    unknown += [f"the terminal {expect.terminal}"] * (expect.terminal not in ENDINGS)
+    return [f"{text.printable(what[:100])} is not understood, so it cannot be checked" for what in unknown]
+
+
+class Examiner:
+    def __init__(self, scenario: Scenario, session: Session) -> None:
+        self.scenario, self.session, self.expect = scenario, session, scenario.expect
+        self.operations = operations(session)
+        self.required = [kind for kind in map(type_named, self.expect.frames) if kind]
+
+    def checks(self) -> list[Check]:
+        checks = [*self._steps(), *self._required(), *self._allowed()]
+        for invariant in self.expect.frame_payload_invariants:
+            checks += self._invariant(invariant)
+        if self.expect.result_drop_reason_code is not None:
+            fields = {"drop_reason_code": self.expect.result_drop_reason_code}
+            checks += self._invariant(Invariant(_DROP.name, fields), "result_drop_reason_code")
+        return [*checks, *self._terminal()]
+
+    def frames(self, direction: Direction | None) -> list[Frame]:
+        suite = self.scenario.suite
+        return [f for f in self.session.frames if direction is None or (f.sender == suite) == (direction == "sent")]
+
+    def _absent(self, check: Check, message: str) -> Check:
+        """A frame that is not there counts only if the capture would have shown it."""
+        session = self.session
+        if session.flaws:
+            return check.unknown(f"{message}, but the capture may have lost it")
+        end, last = session.end, session.frames[-1] if session.frames else None
+        if session.is_closing:
+            return check.unmet(f"{message} before the session was closed", None)
+        if end and session.hung_up:
+            return check.unmet(f"{message} before the {end.sender or 'peer'} {end.outcome} the connection", None)
+        timeout = max((step.timeout_ms or 0 for step in self.scenario.steps), default=0) or _USUAL_TIMEOUT_MS
+        waited = end.time - last.time if end and last and end.time and last.time else 0
+        if waited > timeout * 10**6:
+            return check.unmet(f"{message} in {text.duration(waited)} of silence", None)
+        if self.operations and all(operation.outcome for operation in self.operations):
+            return check.unmet(f"{message} by the end of the operation", None)
+        return check.unknown(f"{message} before the capture ends")
+
+    def _sequence(self, name: str, wanted: Sequence[MessageType], lanes: list[list[Frame]], seen: list[Frame]) -> Check:
+        """`wanted` must come in that order. Nothing is known of the order between two lanes."""
+        check = Check(name, listed(wanted), listed(frame.type for frame in seen))
+        reached: dict[tuple[int, ...], Frame | None] = {(0,) * len(lanes): None}
+        for count, kind in enumerate(wanted):
+            onward: dict[tuple[int, ...], Frame | None] = {}
+            for cursors in reached:
+                for which, lane in enumerate(lanes):
+                    at = next((at for at in range(cursors[which], len(lane)) if lane[at].type is kind), None)
+                    if at is not None:
+                        onward[*cursors[:which], at + 1, *cursors[which + 1 :]] = lane[at]
+            if not onward:
+                return self._out_of_sequence(check, wanted[: count + 1], seen, next(iter(reached.values())))
+            reached = onward
+        return check
+
+    def _out_of_sequence(
+        self, check: Check, wanted: Sequence[MessageType], seen: list[Frame], previous: Frame | None
+    ) -> Check:
+        kind = wanted[-1]
+        early = [frame for frame in seen if frame.type is kind]
+        if previous is None or len(early) < wanted.count(kind):
+            return self._absent(check, f"there was no {'further ' * bool(early)}{kind.name}")
+        message = (
+            f"{kind.name} came before {previous.type.name} (#{previous.number}); expected {previous.type.name} first"
+        )
+        if self.session.flaws:
+            return check.unknown(f"{message}, but the capture may have lost another")
+        return check.unmet(message, early[-1])
+
+    def _steps(self) -> Iterator[Check]:
+        directions: tuple[Direction, ...] = ("sent", "received")
+        for direction in directions:
+            if script := self.scenario.script(direction):
+                frames = self.frames(direction)
+                yield self._sequence(f"steps, {direction}", script, [frames], frames)
+
+    def _required(self) -> Iterator[Check]:
+        if self.required:
+            frames = self.session.frames
+            lanes = [frames] if self.session.conn.ordered else [self.frames("sent"), self.frames("received")]
+            yield self._sequence("frames", self.required, lanes, frames)
+
+    def _allowed(self) -> Iterator[Check]:
+        if self.expect.allowed_frames is None:
+            return
+        allowed = [kind for kind in map(type_named, self.expect.allowed_frames) if kind]
+        # The suite's streaming scenarios do not list the result that ends them.
+        is_streamed = self.expect.terminal == "success" and _RESULT not in self.required and _STREAMED & {*allowed}
+        unlisted = [op.last for op in self.operations if is_streamed and op.last and op.last.type is _RESULT]
+        frames = [frame for frame in self.session.frames if frame not in unlisted]
+        check = Check("allowed_frames", listed(allowed), listed(dict.fromkeys(frame.type for frame in frames)))
+        if odd := next((frame for frame in frames if frame.type not in allowed), None):
+            check.unmet(f"the {odd.sender or 'peer'} sent {odd.type.name}, which is not in allowed_frames", odd)
+        yield check
+
+    def _invariant(self, invariant: Invariant, name: str = "") -> Iterator[Check]:
+        kind = type_named(invariant.frame)
+        if kind is None:
+            return
+        frames = [frame for frame in self.frames(invariant.direction) if frame.type is kind]
+        for key, value in invariant.fields.items():
+            label = text.printable(key[:60])
+            check = Check(name or f"{kind.name}.{label}", payloads.shown(value), "none")
+            if not frames:
+                yield self._absent(
+                    check, f"there was no {kind.name}" + (f" {invariant.direction}" if invariant.direction else "")
+                )
+                continue
+            for frame in frames:
+                reading = payloads.read(frame, key, value)
+                if reading is None:
+                    check.observed = "?"
+                    check.unknown(
+                        f"{label} = {check.expected} on {kind.name} is not understood, so it cannot be checked"
+                    )
+                    break
+                check.expected, check.observed = reading.expected, reading.observed
+                if not reading.agrees:
+                    field = reading.path.rpartition(".")[2]
+                    message = f"{kind.name} has {field} {reading.observed}; expected {reading.expected}"
+                    check.unmet(message, frame, reading.path)
+                    break
+            yield check
+
+    def _terminal(self) -> Iterator[Check]:
+        wanted = self.expect.terminal
+        if wanted not in ENDINGS:
+            return
+        outcomes = [self.outcome(operation) for operation in self.operations]
+        check = Check("terminal", wanted, listed(outcome or "unanswered" for outcome in outcomes))
+        if unanswered := [op.submit for op, outcome in zip(self.operations, outcomes, strict=True) if not outcome]:
+            yield self._absent(check, f"no frame ended the submit (#{unanswered[0].number if unanswered[0] else 0})")
+        elif not outcomes:
+            # With no operation there is only the exchange itself, which the other checks judge.
+            check.observed = "error" if self._target_hung_up() else "success"
+            yield check if check.observed == wanted else self._absent(check, f"no operation ended as {wanted}")
+        elif wanted not in outcomes:
+            last = self.operations[-1].last
+            how = f"{last.type.name} ended the operation" if last else "the target hung up, so the operation ended"
+            message = f"{how} as {outcomes[-1]}; expected {wanted}"
+            if self.session.flaws and outcomes[-1] in ("dropped", "error"):
+                yield check.unknown(f"{message}, but the capture may have lost a cancel or an answer")
+            else:
+                yield check.unmet(message, last)
+        else:
+            yield check
+
+    def outcome(self, operation: Operation) -> str | None:
+        return operation.outcome or ("error" if self._target_hung_up() else None)
+
+    def _target_hung_up(self) -> bool:
+        session = self.session
+        by_target = session.end is not None and session.end.sender not in (None, self.scenario.suite)
+        return session.hung_up and by_target and not session.is_closing

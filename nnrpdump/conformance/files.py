@@ -1,0 +1,181 @@
+"""The suite's plan, results and evidence files. Keys that play no part here are let through."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from dissectors import limits, text
+from dissectors.protocol.catalogue import TYPES
+from dissectors.protocol.message import CLIENT, SERVER, MessageType, Role
+from nnrpdump.errors import Error
+
+Direction = Literal["sent", "received"]
+_T = TypeVar("_T")
+_SUITE_ROLES: dict[str, Role] = {"suite_as_client": CLIENT, "suite_as_proxy": CLIENT, "suite_as_server": SERVER}
+_ACTIONS: dict[str, Direction] = {"send": "sent", "inject": "sent", "forward": "sent", "receive": "received"}
+
+
+def type_named(name: str) -> MessageType | None:
+    return TYPES.get("FRAME_SUBMIT" if name.upper() == "REQUEST" else name.upper())
+
+
+class Step(Struct):
+    action: str
+    frame: str | None = None
+    timeout_ms: int | None = None
+
+
+class Invariant(Struct):
+    frame: str
+    fields: dict[str, Any]
+    direction: Direction | None = None
+
+
+class Expect(Struct):
+    terminal: str
+    frames: list[str] = []
+    allowed_frames: list[str] | None = None
+    result_drop_reason_code: int | None = None
+    frame_payload_invariants: list[Invariant] = []
+
+
+class Scenario(Struct):
+    id: str
+    mode: str
+    steps: list[Step]
+    expect: Expect
+    transport: str | None = None
+    host_route: Any = None
+    other_expectations: list[str] = []  # keys of `expect` that are not known here; `load_plan` sets it
+
+    @property
+    def suite(self) -> Role | None:
+        """The suite's side of the connection to the target. A proxy is the target's client."""
+        return _SUITE_ROLES.get(self.mode)
+
+    def direction(self, step: Step) -> Direction | None:
+        kind = type_named(step.frame or "")
+        if step.action == "forward" and kind and kind.sender not in (None, self.suite):
+            return "received"
+        return _ACTIONS.get(step.action)
+
+    def script(self, direction: Direction) -> list[MessageType]:
+        """The frames that the steps send, or wait for."""
+        kinds = (type_named(step.frame or "") for step in self.steps if self.direction(step) == direction)
+        return [kind for kind in kinds if kind]
+
+
+class Plan(Struct):
+    scenarios: Annotated[list[Scenario], Meta(min_length=1)]
+
+
+class Observed(Struct):
+    direction: Direction
+    frame: str
+    payload: dict[str, Any] | None = None
+
+
+class Account(Struct):
+    """What the runner says of one scenario, in its results or in a line of evidence."""
+
+    outcome: str | None = None
+    terminal: str | None = None
+    message: str | None = None
+    observed_frames: list[Observed] | None = None
+
+
+class Evidence(Account):
+    id: str | None = None
+    scenario_id: str | None = None
+
+
+class Result(Account, kw_only=True):
+    id: str
+    outcome: Literal["passed", "failed", "skipped"]
+    evidence_paths: list[str] = []
+
+
+class Results(Struct):
+    results: list[Result]
+
+
+def load_plan(path: str) -> Plan:
+    document = _document(path, "scenarios", "plan", "results", "--results")
+    plan = _typed(document, Plan, path)
+    for scenario, stated in zip(plan.scenarios, document["scenarios"], strict=True):
+        others = [key for key in stated["expect"] if key not in Expect.__struct_fields__]
+        for invariant in stated["expect"].get("frame_payload_invariants", ()):
+            others += [f"frame_payload_invariants.{key}" for key in invariant if key not in Invariant.__struct_fields__]
+        scenario.other_expectations = others
+    _refuse_repeats([scenario.id for scenario in plan.scenarios], path)
+    return plan
+
+
+def load_results(path: str) -> dict[str, Result]:
+    results = _typed(_document(path, "results", "results file", "scenarios", "--plan"), Results, path).results
+    _refuse_repeats([result.id for result in results], path)
+    return {result.id: result for result in results}
+
+
+def load_evidence(result: Result, results_path: str) -> tuple[list[Evidence], list[str]]:
+    """The lines about this scenario, and what kept any file from being read."""
+    lines, problems, folder = [], [], Path(results_path).parent
+    for name in dict.fromkeys(result.evidence_paths):
+        # The runner writes paths from its own working folder, and the artifacts have often been moved since.
+        parts = Path(name.replace("\\", "/")).parts
+        places = [folder.joinpath(*parts[start:]) for start in range(max(0, len(parts) - 8), len(parts))]
+        try:
+            path = next((place for place in (*places, Path(name)) if place.is_file()), None)
+            if path is None:
+                problems.append(f"the evidence file {text.printable(name)} was not found")
+            elif path.suffix == ".jsonl":
+                rows = (line for line in _text(str(path)).split("\n") if line.strip())
+                lines += [_typed(_parse(row, str(path)), Evidence, str(path)) for row in rows]
+        except (Error, OSError) as error:
+            problems.append(text.printable(f"evidence left out: {error}"))
+    return [line for line in lines if result.id in (line.id, line.scenario_id)], problems
+
+
+def _document(path: str, key: str, what: str, rival_key: str, rival_option: str) -> dict[str, Any]:
+    document = _parse(_text(path), path)
+    if isinstance(document, dict) and key in document:
+        return document
+    mixed_up = isinstance(document, dict) and rival_key in document
+    hint = f'; it has "{rival_key}", so it goes with {rival_option}' if mixed_up else ""
+    raise Error(text.printable(f'{path} is no {what} of the wire conformance suite: it lacks "{key}"{hint}'))
+
+
+def _text(path: str) -> str:
+    with open(path, "rb") as file:
+        data = file.read(limits.PLAN_BYTES + 1)
+    if len(data) > limits.PLAN_BYTES:
+        raise Error(f"{text.printable(path)} is over {text.size(limits.PLAN_BYTES)}, too large for a file of the suite")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise Error(f"{text.printable(path)} is not JSON: it is not text in UTF-8 or UTF-16") from None
+
+
+def _parse(words: str, path: str) -> Any:
+    try:
+        return json.loads(words)
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise Error(text.printable(f"{path} is not JSON: {cause if words.strip() else 'it is empty'}")) from None
+
+
+def _typed(document: Any, shape: type[_T], path: str) -> _T:
+    try:
+        return msgspec.json.decode(msgspec.json.encode(document), type=shape)
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise Error(text.printable(f"{path}: {str(error)[:300].replace('$.', '')}")) from None
+
+
+def _refuse_repeats(ids: list[str], path: str) -> None:
+    for name, count in Counter(ids).items():
+        if count > 1:
+            raise Error(text.printable(f"{path}: the id {name} occurs {count} times"))

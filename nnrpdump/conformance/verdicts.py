@@ -1,0 +1,64 @@
+"""What is concluded about each scenario."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from nnrpdump.conformance.expectations import Check
+from nnrpdump.conformance.files import Account
+from nnrpdump.conformance.sessions import Session
+
+Word = Literal["pass", "fail", "not-captured"]
+
+
+class Reason(Struct, frozen=True, omit_defaults=True):
+    message: str
+    frame: int | None = None
+    field: str | None = None
+
+
+@dataclass
+class Verdict:
+    id: str
+    verdict: Word
+    reasons: list[Reason]  # the first unmet expectation first
+    session: Session | None = None
+    checks: list[Check] = field(default_factory=list)
+    runner: Account | None = None
+    disagreements: list[Reason] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        session, runner = self.session, self.runner
+        return {
+            "id": self.id,
+            "verdict": self.verdict,
+            "reasons": self.reasons,
+            "conn": session.conn.number if session else None,
+            "session": session.id if session else None,
+            "expectations": [
+                {"name": check.name, "status": check.status, "expected": check.expected, "observed": check.observed}
+                for check in self.checks
+            ],
+            "findings": [
+                {"frame": number, "rule": each.rule, "severity": each.severity, "message": each.message}
+                for number, each in (session.findings if session else ())
+            ],
+            "runner": runner and {"outcome": runner.outcome, "terminal": runner.terminal, "message": runner.message},
+            "disagreements": self.disagreements,
+            "notes": self.notes,
+        }
+
+
+@dataclass
+class Outcome:
+    verdicts: list[Verdict]
+    warnings: dict[str, str]  # the capture's own faults
+
+    def count(self, word: Word) -> int:
+        return sum(verdict.verdict == word for verdict in self.verdicts)
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.count("fail") else 3 if self.count("not-captured") or self.warnings else 0

@@ -1,0 +1,88 @@
+"""Conversations whose ids, clocks and interleaving come from a seed, and captures of several of them."""
+
+import io
+import random
+
+from dissectors.records import Connection
+from nnrpdump.capture import Capture, Source
+from nnrpdump.sources import pcap
+from nnrpdump.writing.containers import PcapWriter
+from nnrpdump.writing.synthesis import Synthesizer
+from tests.support import START, C, S, closing, frame, opening, result, submit
+
+
+def cancel(session, frame_id, operation, sequence=1):
+    return frame("CANCEL", session, frame_id, operation_id=operation, control_sequence=sequence, source_role=1)
+
+
+def drop(session, frame_id, operation, code="peer_cancelled"):
+    return frame("RESULT_DROP_REASON", session, frame_id, operation_id=operation, drop_reason_code=code, source_role=2)
+
+
+def partial(session, frame_id, operation, sequence, body=b"word"):
+    return frame("PARTIAL_RESULT", session, frame_id, body, operation_id=operation, result_sequence=sequence)
+
+
+def within_session(steps, session=7):
+    return [*opening(session), *steps, *closing(session)]
+
+
+def busy_talk(seed, operations=4, pieces=3):
+    """Operations that are alike in all but their ids. Every seed gives the same scenario."""
+    rng = random.Random(seed)
+    session, count, steps = rng.randrange(1, 2**32), rng.randrange(100), []
+    for frame_id in rng.sample(range(1, operations + 4), operations):
+        op, thing, at = rng.randrange(1, 2**64), rng.randrange(1, 2**64), rng.randrange(9)
+        count += rng.randrange(1, 9)
+        clock = {"deadline_unix_ms": 4 * 10**12 + rng.randrange(10**6)}
+        roles = {"producer_role": 1, "consumer_role": 2}
+        steps += [
+            (C, frame("OBJECT_DECLARE", session, object_id=thing, session_id=session, byte_size=9, **roles)),
+            (C, submit(session, frame_id, op)),
+            (C, frame("DEADLINE", session, frame_id, operation_id=op, control_sequence=count, **clock)),
+            (C, frame("OBJECT_REF", session, frame_id, object_id=thing, operation_id=op)),
+            (S, frame("TRACE_CONTEXT", session, frame_id, trace_id=rng.getrandbits(64), span_id=rng.getrandbits(64))),
+            *((S, partial(session, frame_id, op, at + 2 * piece)) for piece in range(pieces)),
+            (C, frame("CREDIT_UPDATE", session, scope_id=op, credit_window=4, flags="operation_scope")),
+            (C, frame("CREDIT_UPDATE", session, scope_id=session, credit_window=4)),
+            (S, result(session, frame_id, inference_ms=rng.randrange(100))),
+        ]
+    return within_session(steps, session)
+
+
+def shuffled(lanes, seed):
+    """Merges lists at random, keeping the order within each."""
+    turns = [index for index, lane in enumerate(lanes) for _ in lane]
+    random.Random(seed).shuffle(turns)
+    remaining = list(map(iter, lanes))
+    return [next(remaining[turn]) for turn in turns]
+
+
+def connections_bytes(talks, closer=C):
+    """A pcap with one TCP connection for each talk, one after the other."""
+    file, time = io.BytesIO(), START
+    synthesizer = Synthesizer(PcapWriter(file))
+    for index, steps in enumerate(talks):
+        conn = Connection("tcp", (f"192.0.2.1:{50000 + index}", "192.0.2.2:4433"), start_seen=True, heard=[True, True])
+        conn.set_client(C)
+        wire = synthesizer.wire(conn, time)
+        for side, data in steps:
+            wire.send(side, data, time := time + 1_000_000)
+        wire.close(closer, time)
+        wire.close(1 - closer, time)
+    return file.getvalue()
+
+
+def records_of(data):
+    return [record for batch in Capture(Source()).dissect(pcap.read(data, iter(()))) for record in batch]
+
+
+def without_packet(data, payload):
+    """The pcap, less the first packet that ends in `payload`."""
+    at = 24
+    while True:
+        end = at + 16 + int.from_bytes(data[at + 8 : at + 12], "little")
+        if data[at:end].endswith(payload):
+            return data[:at] + data[end:]
+        assert end < len(data)
+        at = end

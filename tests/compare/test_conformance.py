@@ -1,0 +1,292 @@
+import copy
+import json
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.compare.talks import cancel, connections_bytes, drop, partial, within_session, without_packet
+from tests.support import CAPTURES, C, S, capture_bytes, frame, json_of, opening, result, run, submit
+
+SAMPLE = CAPTURES / "pair_cancel_fail.pcap"
+PLAN, RESULTS = CAPTURES / "cancel-plan.json", CAPTURES / "pair_cancel_fail.results.json"
+
+
+def scenario(name, steps, terminal, frames, mode="suite_as_client", **expect):
+    steps = [dict(zip(("action", "frame"), step.split(), strict=True)) for step in steps.split(", ")]
+    allowed = list(dict.fromkeys(["REQUEST", *(step["frame"] for step in steps), *frames.split()]))
+    expect = {"terminal": terminal, "frames": frames.split(), "allowed_frames": allowed} | expect
+    return {"id": name, "mode": mode, "transport": "tcp", "steps": steps, "expect": expect}
+
+
+def trace(frame_id=0):
+    return frame("TRACE_CONTEXT", 7, frame_id, trace_id=1, span_id=1)
+
+
+def deadline():
+    return frame("DEADLINE", 7, 1, operation_id=5, deadline_unix_ms=4 * 10**12)
+
+
+UNTRACED = [{"frame": "TRACE_CONTEXT", "direction": "received", "fields": {"frame_id": 0}}]
+CANCELLED = scenario(
+    "stop",
+    "send REQUEST, send CANCEL, receive RESULT_DROP_REASON",
+    "cancelled",
+    "TRACE_CONTEXT RESULT_DROP_REASON",
+    result_drop_reason_code=3,
+    frame_payload_invariants=UNTRACED,
+)
+RESERVED = scenario("reserve", "send DEADLINE, send REQUEST", "success", "DEADLINE REQUEST RESULT_PUSH")
+SERVED = scenario("serve", "receive REQUEST, send PARTIAL_RESULT", "success", "PARTIAL_RESULT", "suite_as_server")
+PROXIED = scenario("relay", "forward REQUEST, inject EXPIRE_AT", "dropped", "RESULT_DROP_REASON", "suite_as_proxy")
+PLAIN = scenario("ask", "send REQUEST", "success", "RESULT_PUSH")
+ASKED = [(C, submit(7, 1, 5)), (C, cancel(7, 1, 5))]
+TALKS = {
+    "stop": [*ASKED, (S, trace()), (S, drop(7, 1, 5))],
+    "reserve": [(C, deadline()), (C, submit(7, 1, 5)), (S, result(7, 1))],
+    "serve": [(C, submit(7, 1, 5)), (S, partial(7, 1, 5, 1)), (S, result(7, 1))],
+    "relay": [
+        (C, submit(7, 1, 5)),
+        (C, frame("EXPIRE_AT", 7, 1, operation_id=5, deadline_unix_ms=1)),
+        (S, drop(7, 1, 5, "superseded")),
+    ],
+    "ask": [(C, submit(7, 1, 5)), (S, result(7, 1))],
+}
+
+
+@pytest.fixture
+def judge(tmp_path):
+    def judge(scenarios, capture, results=None, *options):
+        """`capture` is a pcap's bytes, or a list of sessions' steps."""
+        data = capture if isinstance(capture, bytes) else connections_bytes(map(within_session, capture))
+        (tmp_path / "run.pcap").write_bytes(data)
+        (tmp_path / "plan.json").write_text(json.dumps({"scenarios": scenarios}))
+        if results:
+            (tmp_path / "results.json").write_text(json.dumps({"results": results}))
+            options += "--results", tmp_path / "results.json"
+        return run("conformance", tmp_path / "run.pcap", "--plan", tmp_path / "plan.json", "-T", "json", *options)
+
+    return judge
+
+
+def verdicts(outcome):
+    return [each["verdict"] for each in json_of(outcome)], outcome.exit_code
+
+
+def expecting(base, **expect):
+    return base | {"expect": base["expect"] | expect}
+
+
+def test_the_sample_fails_at_its_drop_reason():
+    outcome = run("conformance", SAMPLE, "--plan", PLAN, "--results", RESULTS, "-T", "json")
+    (verdict,) = json_of(outcome)
+    assert (outcome.exit_code, verdict["verdict"], verdict["disagreements"], verdict["notes"]) == (1, "fail", [], [])
+    assert [(reason["frame"], reason["field"]) for reason in verdict["reasons"]] == [(8, "meta.drop_reason_code")]
+    assert run("conformance", CAPTURES / "pair_cancel_pass.pcap", "--plan", PLAN).exit_code == 0
+
+
+@pytest.mark.parametrize("order", ["stop reserve serve relay ask", "serve ask relay reserve stop"])
+def test_every_mode_is_found_in_any_order(judge, order):
+    outcome = judge([PLAIN, CANCELLED, RESERVED, SERVED, PROXIED], [TALKS[name] for name in order.split()])
+    assert verdicts(outcome) == (["pass"] * 5, 0)
+    assert [each["id"] for each in sorted(json_of(outcome), key=lambda each: each["conn"])] == order.split()
+
+
+@pytest.mark.parametrize(
+    ("answers", "number", "words"),
+    [
+        ([trace(), drop(7, 1, 5, 1)], 8, "drop_reason_code deadline_expired (1); expected peer_cancelled (3)"),
+        ([trace(1), drop(7, 1, 5)], 7, "frame_id 1; expected 0"),
+        ([trace(), trace(1), drop(7, 1, 5)], 8, "frame_id 1; expected 0"),
+        ([drop(7, 1, 5), trace()], 7, "RESULT_DROP_REASON came before TRACE_CONTEXT"),
+        ([drop(7, 1, 5)], None, "no TRACE_CONTEXT"),
+        ([trace()], None, "no RESULT_DROP_REASON"),
+        ([trace(), partial(7, 1, 5, 1), drop(7, 1, 5)], 8, "PARTIAL_RESULT, which is not in allowed_frames"),
+        ([trace(), result(7, 1)], 8, "RESULT_PUSH"),
+        ([trace(), drop(7, 1, 6)], None, "no frame ended the submit (#5)"),
+    ],
+)
+def test_each_expectation_can_fail(judge, answers, number, words):
+    outcome = judge([CANCELLED], [[*ASKED, *((S, answer) for answer in answers)]])
+    assert verdicts(outcome) == (["fail"], 1)
+    first = json_of(outcome)[0]["reasons"][0]
+    assert first.get("frame") == number
+    assert words in first["message"]
+
+
+@pytest.mark.parametrize("terminal", ["success", "dropped", "error"])
+def test_the_terminal_is_exact(judge, terminal):
+    assert verdicts(judge([expecting(CANCELLED, terminal=terminal)], [TALKS["stop"]])) == (["fail"], 1)
+
+
+def test_the_suites_own_order_counts(judge):
+    steps = TALKS["reserve"]
+    assert verdicts(judge([RESERVED], [[steps[1], steps[0], steps[2]]])) == (["fail"], 1)
+
+
+def test_twins_go_by_order_and_not_by_their_verdict(judge):
+    wrong = [*ASKED, (S, trace()), (S, drop(7, 1, 5, 1))]
+    twins = [CANCELLED, CANCELLED | {"id": "again"}]
+    assert verdicts(judge(twins, [wrong, TALKS["stop"]])) == (["fail", "pass"], 1)
+    assert verdicts(judge(twins, [TALKS["stop"]])) == (["pass", "not-captured"], 3)
+    assert "also follows the steps: fail" in judge([CANCELLED], [TALKS["stop"], wrong]).stdout
+
+
+def test_scenarios_may_share_a_connection(judge):
+    steps = [*within_session(TALKS["stop"]), *within_session(TALKS["reserve"])[2:]]
+    assert verdicts(judge([RESERVED, CANCELLED], capture_bytes(steps))) == (["pass", "pass"], 0)
+
+
+def test_a_scenario_that_is_absent_is_not_captured(judge):
+    assert verdicts(judge([CANCELLED], [TALKS["ask"], TALKS["reserve"]])) == (["not-captured"], 3)
+    assert verdicts(judge([CANCELLED | {"transport": "quic"}], [TALKS["stop"]])) == (["not-captured"], 3)
+    assert verdicts(judge([CANCELLED], capture_bytes([]))) == (["not-captured"], 3)
+
+
+def test_a_target_that_hangs_up_early_fails(judge):
+    capture = connections_bytes([[*opening(), ASKED[0]], within_session(TALKS["ask"])], closer=S)
+    assert verdicts(judge([CANCELLED, PLAIN], capture)) == (["fail", "pass"], 1)
+
+
+def test_a_capture_that_stops_early_proves_nothing(judge):
+    assert verdicts(judge([CANCELLED], capture_bytes([*opening(), *ASKED], closer=None))) == (["not-captured"], 3)
+
+
+@pytest.mark.parametrize("lost", range(5))
+def test_a_gap_is_neither_a_pass_nor_a_failure(judge, lost):
+    steps = [*TALKS["stop"], (S, frame("TRACE_CONTEXT", 7, trace_id=1, span_id=2))]
+    capture = without_packet(capture_bytes(within_session(steps)), steps[lost][1])
+    assert verdicts(judge([CANCELLED], capture)) == (["not-captured"], 3)
+
+
+def test_a_wrong_field_fails_in_spite_of_a_gap(judge):
+    steps = within_session([*ASKED, (S, trace()), (S, drop(7, 1, 5, 1))])
+    assert verdicts(judge([CANCELLED], without_packet(capture_bytes(steps), trace()))) == (["fail"], 1)
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        expecting(CANCELLED, max_latency_ms=5),
+        expecting(CANCELLED, terminal="vanished"),
+        expecting(CANCELLED, frames=["WARP"]),
+        expecting(CANCELLED, frame_payload_invariants=[{"frame": "CANCEL", "fields": {"colour": 1}}]),
+        expecting(CANCELLED, frame_payload_invariants=[{"frame": "CANCEL", "fields": {"operation_id": "op-1"}}]),
+        CANCELLED | {"mode": "suite_as_oracle"},
+        CANCELLED | {"host_route": {}},
+    ],
+)
+def test_what_is_not_understood_never_passes(judge, plan):
+    assert verdicts(judge([plan], [TALKS["stop"]])) == (["not-captured"], 3)
+
+
+@pytest.mark.parametrize(("event", "verdict"), [("response.completed", "pass"), ("response.error", "fail")])
+def test_invariants_reach_into_bodies(judge, event, verdict):
+    fields = {"payload_kind": "token_chunk", "payload_frame_count": 1, "event_type": "response.completed"}
+    plan = expecting(PLAIN, frame_payload_invariants=[{"frame": "RESULT_PUSH", "fields": fields}])
+    steps = [(C, submit(7, 1, 5)), (S, result(7, 1, json.dumps({"type": event}).encode()))]
+    assert verdicts(judge([plan], [steps]))[0] == [verdict]
+
+
+def test_raw_streams_are_checked_per_direction(tmp_path):
+    for side in (C, S):
+        (tmp_path / str(side)).write_bytes(b"".join(d for s, d in within_session(TALKS["stop"]) if s == side))
+    for frames, code in (("TRACE_CONTEXT CANCEL", 0), ("CANCEL TRACE_CONTEXT", 0), ("CANCEL REQUEST", 1)):
+        (tmp_path / "plan").write_text(json.dumps({"scenarios": [expecting(CANCELLED, frames=frames.split())]}))
+        streams = "--client", tmp_path / "0", "--server", tmp_path / "1"
+        assert run("conformance", *streams, "--plan", tmp_path / "plan").exit_code == code
+
+
+def test_a_rule_broken_on_the_way_is_shown(judge):
+    odd = frame("TRACE_CONTEXT", 7, trace_id=1, span_id=1, flags=0x80)
+    (verdict,) = json_of(judge([CANCELLED], [[*ASKED, (S, odd), (S, drop(7, 1, 5))]]))
+    assert [(each["frame"], each["rule"]) for each in verdict["findings"]] == [(7, "frame.reserved-flag")]
+
+
+def test_the_runner_can_be_wrong_both_ways(judge, tmp_path):
+    def disagreements(steps, **account):
+        return [
+            each["message"]
+            for each in json_of(judge([CANCELLED], [steps], [{"id": "stop", **account}]))[0]["disagreements"]
+        ]
+
+    wrong = [*ASKED, (S, trace()), (S, drop(7, 1, 5, 1))]
+    assert disagreements(TALKS["stop"], outcome="passed", terminal="cancelled") == []
+    assert "the runner says passed" in disagreements(wrong, outcome="passed")[0]
+    assert "the runner says failed" in disagreements(TALKS["stop"], outcome="failed", terminal="error")[0]
+    noted = [{"direction": "received", "frame": "RESULT_DROP_REASON", "payload": {"drop_reason_code": 3}}]
+    lines = [{"scenario_id": "other", "outcome": "passed"}, {"scenario_id": "stop", "observed_frames": noted}]
+    (tmp_path / "proof.jsonl").write_text("\r\n".join(map(json.dumps, lines)))
+    assert disagreements(wrong, outcome="failed", evidence_paths=["artifacts\\proof.jsonl"]) == [
+        "the runner noted drop_reason_code peer_cancelled (3) on RESULT_DROP_REASON, "
+        "but the wire has deadline_expired (1)"
+    ]
+
+
+def test_junit(judge):
+    plans = [CANCELLED | {"id": "<\x00&>"}, expecting(RESERVED, terminal="error"), SERVED]
+    outcome = judge(plans, [TALKS["stop"], TALKS["reserve"]], None, "-T", "junit")
+    cases = ElementTree.fromstring(outcome.stdout).iter("testcase")
+    marks = [(case.get("name"), [part.tag for part in case if part.tag != "system-out"]) for case in cases]
+    assert marks == [("<\\x00&>", []), ("reserve", ["failure"]), ("serve", ["error"])]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_plan_as_people_save_it(tmp_path, encoding):
+    (tmp_path / "plan").write_bytes(PLAN.read_text().replace("\n", "\r\n").encode(encoding))
+    assert (
+        run("conformance", SAMPLE, "--plan", tmp_path / "plan").stdout
+        == run("conformance", SAMPLE, "--plan", PLAN).stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (RESULTS.read_bytes(), "goes with --results"),
+        (SAMPLE.read_bytes(), "is not JSON"),
+        (b"", "it is empty"),
+        (b"[" * 100_000, "nested too deeply"),
+        (b'{"scenarios": []}', "length >= 1"),
+        (b'{"scenarios": [{"id": "a"}]}', "missing required field `mode` - at `scenarios[0]`"),
+        (json.dumps({"scenarios": [expecting(PLAIN, frames="PING")]}).encode(), "scenarios[0].expect.frames"),
+        (json.dumps({"scenarios": [PLAIN, PLAIN]}).encode(), "occurs 2 times"),
+    ],
+    ids=range(8),
+)
+def test_a_wrong_file_gets_one_line(tmp_path, content, words):
+    (tmp_path / "plan").write_bytes(content)
+    outcome = run("conformance", SAMPLE, "--plan", tmp_path / "plan")
+    assert (outcome.exit_code, outcome.stdout, outcome.stderr.count("\n")) == (2, "", 1)
+    assert words in outcome.stderr
+
+
+WORDS = st.sampled_from(
+    ["REQUEST", "CANCEL", "send", "sent", "frame_id", "flags", "event_type", "\ud800", "\0", "error"]
+)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4) | WORDS,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=2),
+    max_leaves=3,
+)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.data())
+def test_no_plan_or_results_raise(tmp_path_factory, data):
+    folder, reported = tmp_path_factory.getbasetemp(), json.loads(RESULTS.read_text())["results"][0]
+    documents = {"plan": [copy.deepcopy(CANCELLED) | {"id": reported["id"]}], "results": [reported]}
+    owner, key = documents[data.draw(st.sampled_from(["plan", "results"]))], 0
+    for _ in range(data.draw(st.integers(1, 5))):
+        if isinstance(inner := owner[key], dict | list) and inner:
+            owner, key = (
+                inner,
+                data.draw(st.sampled_from(list(inner) if isinstance(inner, dict) else range(len(inner)))),
+            )
+    owner[key] = data.draw(VALUES)
+    (folder / "plan").write_text(json.dumps({"scenarios": documents["plan"]}))
+    (folder / "results").write_text(json.dumps({"results": documents["results"]}))
+    outcome = run("conformance", SAMPLE, "--plan", folder / "plan", "--results", folder / "results")
+    assert outcome.output.replace("\n", "").isprintable()
+    assert outcome.exit_code != 2 or outcome.stderr.count("\n") == 1
