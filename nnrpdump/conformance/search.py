@@ -20,7 +20,7 @@ _BROKEN_OFF, _WITH_EXTRAS, _SAME_TYPES, _SAME_ORDER = 1, 2, 3, 4
 def find(
     scenarios: Sequence[Scenario], sessions: Sequence[Session], accounts: Mapping[str, Account]
 ) -> dict[str, Session]:
-    """The most telling scenarios and the best fits are settled first; among equals, the plan's order meets the capture's."""
+    """The most telling scenarios and the best fits are settled first, and equals in order."""
     ranked = []
     for i, scenario in enumerate(scenarios):
         steps, account = len(set(scenario.script("sent")) - _IMPLIED), accounts.get(scenario.id)
