@@ -20,7 +20,10 @@ def render(report: Report) -> str:
     sections = [_section(groups, terminal) for groups in by_rule.values()]
     ending = [verdict(report, terminal)]
     room = _SCREEN_ROWS - sum(_rows(lines, terminal) + 1 for lines in sections) - _rows(ending, terminal)
-    if sections and room:  # as it is not worth the one line that would make the report scroll
+    # Neither blank lines nor the hint are worth making the report scroll.
+    is_tight = -len(sections) <= room <= 0
+    separator = "\n" if is_tight and room else "\n\n"
+    if sections and not is_tight:
         ending.append(terminal.paint(f"More on a rule: nnrpdump explain {next(iter(by_rule))[0]}", "dim"))
         room -= 1
     for (rule, _), lines in zip(by_rule, sections, strict=True):
@@ -28,7 +31,7 @@ def render(report: Report) -> str:
         room -= _rows(explanation, terminal)
         if room >= 0:
             lines += [terminal.paint(line, "dim") for line in explanation]
-    return "\n\n".join("\n".join(lines) for lines in (*sections, ending))
+    return separator.join("\n".join(lines) for lines in (*sections, ending))
 
 
 def _rows(lines: list[str], terminal: Terminal) -> int:

@@ -163,7 +163,7 @@ def settle(session: Session, frame: Frame, operation: Operation, budget: Budget)
         message = f"{excess} (#{at}); expected RESULT_DROP_REASON budget_exceeded"
         session.report(frame, EXCEEDED.finding(message, path, related=(at,)))
     if name == "RESULT_PUSH" and operation.submit:
-        _check_degraded(session, frame, operation.policy, (operation.submit.number, budget.since))
+        _check_degraded(session, frame, operation.policy, operation.submit.number, budget.since)
 
 
 def _bytes_over(budget: Budget) -> tuple[str, int] | None:
@@ -188,16 +188,17 @@ def _tokens_spent(ceiling: Ceiling, operation: Operation) -> int:
     return deltas if chat.usage is None else max(chat.usage - ceiling.emitted_before, min(deltas, chat.usage))
 
 
-def _check_degraded(session: Session, frame: Frame, policy: int, related: tuple[int, int]) -> None:
+def _check_degraded(session: Session, frame: Frame, policy: int, submit: int, since: int) -> None:
     meta, dialogue = frame.meta, session.dialogue
     if meta.result_class != _DEGRADED and not meta.applied_budget_policy & _ALLOW_DEGRADED:
         return
-    lacks = [] if policy & _ALLOW_DEGRADED else [f"the submit (#{related[0]}) lacks allow_degraded"]
+    lacks = [] if policy & _ALLOW_DEGRADED else [f"the submit (#{submit}) lacks allow_degraded"]
     if not (session.degrade_profile or dialogue.degrade_profile) and dialogue.whole(session.since):
         lacks.append("no DEGRADE_PROFILE was sent")
     if lacks:
-        message = f"the result is degraded under a budget (#{related[1]}), but {' and '.join(lacks)}"
+        message = f"the result is degraded under a budget (#{since}), but {' and '.join(lacks)}"
         path = "meta.result_class" if meta.result_class == _DEGRADED else "meta.applied_budget_policy"
+        related = (since,) if policy & _ALLOW_DEGRADED else (submit, since)
         session.report(frame, DEGRADE.finding(message, path, related=related))
 
 

@@ -37,11 +37,10 @@ def _key(session: Session, kind: str, entry: Values) -> MemoKey:
 def put(session: Session, frame: Frame) -> None:
     dialogue, meta = session.dialogue, frame.meta
     dialogue.ledger.note(_key(session, "put", meta), Anchor(frame.number, frame.time), frame)
-    welcome = dialogue.welcome
-    if not (welcome and welcome.sound and welcome.side != frame.side and is_sound(frame)):
+    terms = dialogue.terms
+    if not (terms and terms.side != frame.side and is_sound(frame)):
         return
-    # A server that states no kinds or no size sets no bound on them.
-    kinds, room, at = welcome.meta.cache_object_bitmap, welcome.meta.max_cache_bytes, welcome.anchor.number
+    kinds, room, at = terms.cache_kinds, terms.cache_bytes, terms.number
     if kinds and not kinds >> meta.object_kind - 1 & 1:
         found = r.CACHE_OBJECT_KIND.label(meta.object_kind)
         message = f"object_kind is {found}; the server caches {r.CACHE_OBJECT_BITS.label(kinds)} (#{at})"

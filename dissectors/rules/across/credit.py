@@ -56,8 +56,8 @@ def check_submit(session: Session, frame: Frame) -> None:
         _report(session, frame, running, session.credit)
     elif dialogue.credit and dialogue.running > dialogue.credit.operations:
         _report(session, frame, dialogue.running, dialogue.credit)
-    elif (welcome := dialogue.welcome) and running > (most := welcome.meta.max_concurrent_frames) > 0:
-        _report(session, frame, running, Credit(most, welcome.anchor.number, "max_concurrent_frames"))
+    elif (terms := dialogue.terms) and running > terms.concurrent > 0:
+        _report(session, frame, running, Credit(terms.concurrent, terms.number, "max_concurrent_frames"))
 
 
 def _report(session: Session, frame: Frame, running: int, credit: Credit) -> None:

@@ -4,6 +4,7 @@ from dissectors import limits, text
 from dissectors.findings import ERROR, NOTE, WARNING, Finding, Rule, Severity
 from dissectors.records import Anchor, Connection, Event, Frame
 from dissectors.rules import capture
+from dissectors.rules.across import negotiation
 from dissectors.rules.across.state import Dialogue, Operation, Request, Session, Unanswered, party, report
 
 OPERATION_UNANSWERED = Rule(
@@ -47,19 +48,24 @@ def check_still_open(dialogue: Dialogue, frame: Frame, farewell: Request) -> Non
 def end_session(session: Session, time: int | None, *, is_over: bool) -> list[Finding]:
     """Notes what it leaves unanswered. If no frame of it can still come, returns the doubts that nothing cleared."""
     dialogue = session.dialogue
-    if not session.disowned:
+    if not (session.disowned or session.failed or dialogue.failed):
         for operation in session.by_frame.values():
             if operation.ended == (0, 0) and (operation in session.running or operation.cancel or operation.refusable):
                 _leave_operation(session, operation, time)
         if session.closing and not session.close_acked:
             _leave_request(dialogue, session.closing, "SESSION_CLOSE")
     dialogue.ledger.drop_session(session)
-    return list(session.doubts.values()) if session.doubts and is_over and dialogue.whole(session.since) else []
+    if not (session.doubts and is_over and dialogue.whole(session.since)):
+        return []
+    negotiation.clear_explained(session)
+    return list(session.doubts.values())
 
 
 def _leave_operation(session: Session, operation: Operation, time: int | None) -> None:
     dialogue, submit = session.dialogue, operation.submit
     if submit is None or (operation.doubtful and not operation.refusable) or not dialogue.whole(submit.number):
+        return
+    if session.muted and session.closing and submit.number > session.closing.anchor.number:
         return
     name, finding = f"op {operation.id} (#{submit.number})", None
     if operation in session.running:
@@ -92,9 +98,9 @@ def _leave(dialogue: Dialogue, name: str, finding: Finding | None) -> None:
 
 def end_connection(dialogue: Dialogue, event: Event) -> None:
     conn, is_over = dialogue.conn, event.outcome in ("closed", "reset")
-    if dialogue.hello and not dialogue.welcome and not dialogue.refused:
+    if dialogue.hello and not dialogue.refused:
         _leave_request(dialogue, dialogue.hello, "CLIENT_HELLO")
-    for request in dialogue.opens:
+    for request in () if dialogue.failed else dialogue.opens:
         _leave_request(dialogue, request, "SESSION_OPEN")
     doubts = []
     for session in list(dialogue.sessions.values()):

@@ -1,13 +1,13 @@
 """The hello and its ack, what they bind the connection to, and the probes that may come before them."""
 
-from dissectors import limits, text
+from dissectors import text
 from dissectors.bodies import blocks, extensions
 from dissectors.findings import ERROR, WARNING, Rule
 from dissectors.protocol import registries as r
 from dissectors.protocol.base_control import CLIENT_HELLO
 from dissectors.protocol.layout import Values
 from dissectors.records import Anchor, Frame
-from dissectors.rules.across.state import START, Dialogue, Request, is_sound, link_back, report
+from dissectors.rules.across.state import START, Dialogue, Request, Terms, is_sound, link_back, report
 
 ORDER = Rule(
     "handshake.order",
@@ -33,21 +33,14 @@ VERSION = Rule(
     "client gives up on any other choice.",
     "SERVER_HELLO_ACK: selected_version_major and selected_wire_format",
 )
-NOT_OFFERED = Rule(
-    "handshake.not-offered",
+OVER_ACCEPTED = Rule(
+    "handshake.over-accepted",
     WARNING,
-    "The ack accepts something that the hello did not offer",
-    "Each bitmap in the ack should be a subset of the hello's. The pure-Python server accepts every payload kind "
-    "regardless, but the reference client refuses such an ack.",
-    "SERVER_HELLO_ACK: the accepted bitmaps",
-)
-CRITICAL_EXTENSION = Rule(
-    "handshake.critical-extension",
-    WARNING,
-    "A hello with an unregistered critical extension was accepted",
-    "A server that does not know a critical extension must answer with ERROR unsupported_capability. This one "
-    "went on, which is right only if the two peers share a private meaning for that type.",
-    "Control extensions: the critical flag",
+    "The ack accepts what was not offered, or an unknown critical extension",
+    "Each bitmap in the ack should be a subset of the hello's: the pure-Python server accepts every payload kind "
+    "regardless, and the reference client refuses that. An unregistered critical extension is to be answered with "
+    "ERROR unsupported_capability, unless the two peers share a private meaning for it.",
+    "SERVER_HELLO_ACK: the accepted bitmaps; control extensions",
 )
 BODY_LIMIT = Rule(
     "handshake.body-limit",
@@ -76,14 +69,15 @@ _CRITICAL = r.EXTENSION_FLAGS.values["critical"]
 
 
 def hello(dialogue: Dialogue, frame: Frame) -> None:
-    if first := dialogue.hello:
-        if first.sound and dialogue.continuous(first.anchor.number):
-            _report_repeat(frame, first.anchor.number)
+    if dialogue.greeted and dialogue.continuous(dialogue.greeted):
+        _report_repeat(frame, dialogue.greeted)
+    if dialogue.greeted or dialogue.hello or dialogue.terms:
         dialogue.ledger.note(_again(dialogue), True, frame)
         return
     if not dialogue.sessions and frame.conn.heard[frame.side] and dialogue.lost[frame.side] < START:
         frame.conn.start_seen = True  # nothing but probes can have come before
     dialogue.hello = Request.of(frame)
+    dialogue.greeted = frame.number if dialogue.hello.sound else 0
     if frame.meta.control_extension_bytes and (unknown := _unknown_critical_extension(frame)) is not None:
         dialogue.ledger.note((dialogue.serial, "critical"), unknown, frame)
 
@@ -97,9 +91,9 @@ def _unknown_critical_extension(frame: Frame) -> int | None:
 
 
 def hello_ack(dialogue: Dialogue, frame: Frame) -> None:
-    if first := dialogue.welcome:
-        if first.sound and dialogue.continuous(first.anchor.number) and not dialogue.ledger.recall(_again(dialogue)):
-            _report_repeat(frame, first.anchor.number)
+    if first := dialogue.terms:
+        if first.sound and dialogue.whole(first.number) and not dialogue.ledger.recall(_again(dialogue)):
+            _report_repeat(frame, first.number)
         return
     if offer := dialogue.hello:
         link_back(frame, "request", offer.anchor)
@@ -108,9 +102,11 @@ def hello_ack(dialogue: Dialogue, frame: Frame) -> None:
     elif dialogue.orderly and dialogue.needs_hello and dialogue.unbroken(1 - frame.side, START):
         dialogue.needs_hello = False
         report(frame, ORDER.finding("SERVER_HELLO_ACK answers no CLIENT_HELLO", "header.msg_type"))
-    dialogue.welcome = Request.of(frame)
-    if dialogue.welcome.sound and not frame.conn.mixed:
-        dialogue.max_body = frame.meta.max_body_bytes or limits.FRAME_BYTES
+    meta, sound = frame.meta, is_sound(frame)
+    stated = (meta.max_concurrent_frames, meta.cache_object_bitmap, meta.max_cache_bytes) if sound else (0, 0, 0)
+    dialogue.hello, dialogue.terms = None, Terms(frame.number, frame.side, sound, *stated)
+    if sound and meta.max_body_bytes and not frame.conn.mixed:
+        dialogue.max_body = meta.max_body_bytes
 
 
 def _again(dialogue: Dialogue) -> tuple[int, str]:
@@ -137,10 +133,10 @@ def _compare(dialogue: Dialogue, offer: Request, frame: Frame) -> None:
     if extras := _extras(asked, frame):
         message = "; ".join(f"{name} adds {added}" for name, added in extras.items())
         field = f"meta.{next(iter(extras))}"
-        report(frame, NOT_OFFERED.finding(f"{message}, which the hello did not offer (#{at})", field, related=(at,)))
+        report(frame, OVER_ACCEPTED.finding(f"{message}, which the hello did not offer (#{at})", field, related=(at,)))
     if asked.control_extension_bytes and (unknown := dialogue.ledger.take((dialogue.serial, "critical"))) is not None:
         message = f"the hello (#{at}) has the critical extension {unknown:#06x}; expected ERROR unsupported_capability"
-        report(frame, CRITICAL_EXTENSION.finding(message, "header.msg_type", related=(at,)))
+        report(frame, OVER_ACCEPTED.finding(message, "header.msg_type", related=(at,)))
 
 
 def _extras(asked: Values, frame: Frame) -> dict[str, str]:
@@ -154,7 +150,7 @@ def _extras(asked: Values, frame: Frame) -> dict[str, str]:
 
 def check_greeted(dialogue: Dialogue, frame: Frame) -> bool:
     """For a frame that opens a session or names a new one. Returns whether it comes too early."""
-    if dialogue.welcome or not dialogue.needs_hello or frame.sender == "server":
+    if dialogue.terms or not dialogue.needs_hello or frame.sender == "server":
         return False
     name = frame.type.name
     if dialogue.hello is None and dialogue.conn.one_stream and dialogue.unbroken(frame.side, START):
@@ -171,8 +167,8 @@ def check_greeted(dialogue: Dialogue, frame: Frame) -> bool:
 
 
 def check_body_size(dialogue: Dialogue, frame: Frame) -> None:
-    if dialogue.welcome and frame.body_len > dialogue.max_body and not frame.conn.excerpt:
-        at, limit = dialogue.welcome.anchor.number, dialogue.max_body
+    if dialogue.terms and frame.body_len > dialogue.max_body and not frame.conn.excerpt:
+        at, limit = dialogue.terms.number, dialogue.max_body
         message = f"body_len is {frame.body_len:,}; max_body_bytes is {limit:,} ({text.size(limit)}, #{at})"
         report(frame, BODY_LIMIT.finding(message, "header.body_len", related=(at,)))
 

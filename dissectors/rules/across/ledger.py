@@ -32,8 +32,15 @@ class IdSet:
         """Returns how many runs that added."""
         starts, ends = self.starts, self.ends
         at = bisect_right(starts, value)
+        joins_next = at < len(starts) and starts[at] == value + 1
         if at and value <= ends[at - 1] + 1:
+            if joins_next:
+                del starts[at], ends[at - 1]
+                return -1
             ends[at - 1] = max(value, ends[at - 1])
+            return 0
+        if joins_next:
+            starts[at] = value
             return 0
         starts.insert(at, value)
         ends.insert(at, value)

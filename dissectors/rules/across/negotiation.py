@@ -8,7 +8,7 @@ from dissectors.findings import WARNING, Rule
 from dissectors.protocol import registries as r
 from dissectors.records import Anchor, Frame
 from dissectors.rules.across import budgets
-from dissectors.rules.across.state import Session, is_sound, link_back, party
+from dissectors.rules.across.state import Dialogue, Session, is_sound, link_back, party, with_side
 
 NOT_OFFERED = Rule(
     "capability.not-offered",
@@ -83,7 +83,7 @@ def _check_answer(
     if extra := tokens.difference(*(each.tokens or () for each in waiting)):
         message = f"the answer holds {', '.join(sorted(extra))}, which the offer lacks (#{at})"
         session.report(frame, NOT_OFFERED.finding(message, "body", related=(at,)))
-    elif offer.hard and not tokens and (dialogue.ledger.recall((dialogue.serial, "mismatch", frame.side)) or 0) < at:
+    elif offer.hard and not tokens:
         message = (
             f"{party(frame.conn, frame.side)} accepted nothing of a hard requirement (#{at}); "
             "expected an error such as unsupported_capability too"
@@ -96,10 +96,15 @@ def is_mismatch(error_code: int) -> bool:
     return error_code in _MISMATCH_ERRORS or error_code not in r.ERROR_CODE.names
 
 
-def note_mismatch(session: Session, frame: Frame) -> None:
-    """The typed error, which may come before the empty answer or after it."""
-    session.dialogue.ledger.note((session.dialogue.serial, "mismatch", frame.side), frame.number, frame)
-    session.clear(("mismatch", frame.side))
+def note_mismatch(dialogue: Dialogue, frame: Frame) -> None:
+    """The typed error, which may come before the empty answer or after it, and in the session or outside."""
+    dialogue.mismatch = with_side(dialogue.mismatch, frame.side, frame.number)
+
+
+def clear_explained(session: Session) -> None:
+    for side, error in enumerate(session.dialogue.mismatch):
+        if (doubt := (session.doubts or {}).get(("mismatch", side))) and error > min(doubt.related):
+            session.clear(("mismatch", side))
 
 
 def degrade_profile(session: Session) -> None:

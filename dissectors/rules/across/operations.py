@@ -11,7 +11,6 @@ from dissectors.rules.across.state import (
     is_sound,
     link_back,
     party,
-    report,
     with_side,
 )
 
@@ -42,9 +41,9 @@ DUPLICATE = Rule(
 FRAME_ORDER = Rule(
     "operation.frame-order",
     ERROR,
-    "A submit's frame_id is 0, or lower than the last one's",
-    "Within a session the frame_id of each submit is higher than that of the one before. Gaps are fine. 0 is kept "
-    "for frames that belong to no operation.",
+    "A submit's frame_id is lower than the last one's",
+    "Within a session the frame_id of each submit is higher than that of the one before. Gaps are fine. "
+    "Two threads that take an id and then write in the other order are a common cause.",
     "Common header: frame_id",
 )
 AFTER_END = Rule(
@@ -89,7 +88,7 @@ def submit(session: Session, frame: Frame) -> Operation:
         _meet_namesakes(session, frame, operation)
     elif session.past_ids:
         _check_past(session, frame)
-    if frame_id <= session.last_submit[0]:
+    if 0 < frame_id < session.last_submit[0]:
         _check_order(session, frame)
     if session.reservations:
         _take_reservation(session, frame, operation)
@@ -145,9 +144,7 @@ def _report_duplicate(session: Session, frame: Frame, path: str, where: str, rel
 
 def _check_order(session: Session, frame: Frame) -> None:
     last, at = session.last_submit
-    if not frame.frame_id:
-        report(frame, FRAME_ORDER.finding("frame_id is 0; a submit needs one above 0", "header.frame_id"))
-    elif frame.frame_id not in session.by_frame and frame.conn.one_stream and session.dialogue.continuous(at):
+    if frame.frame_id not in session.by_frame and frame.conn.one_stream and session.dialogue.continuous(at):
         message = f"frame_id is {frame.frame_id}; expected more than {last} (#{at})"
         session.report(frame, FRAME_ORDER.finding(message, "header.frame_id", related=(at,)))
         session.last_submit = frame.frame_id, frame.number

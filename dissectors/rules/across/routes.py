@@ -31,7 +31,7 @@ _OPERATION_SCOPE = r.SCOPE_FLAGS.values["operation_scope"]
 def _submit(dialogue: Dialogue, frame: Frame) -> None:
     session = dialogue.sessions.get(frame.session_id) or sessions.enter(dialogue, frame)
     assert session, "a submit never merely crosses a close"
-    if not dialogue.welcome:
+    if not dialogue.terms:
         handshake.check_greeted(dialogue, frame)
     if dialogue.farewell:
         ending.check_still_open(dialogue, frame, dialogue.farewell)
@@ -102,7 +102,7 @@ def _terminal(session: Session, frame: Frame, operation: Operation | None) -> No
         if is_result and operation.uncached:
             caches.check_result(session, frame, operation)
     if name == "RESULT_DROP_REASON" and frame.meta.drop_reason_code == negotiation.MISMATCH_DROP:
-        negotiation.note_mismatch(session, frame)
+        negotiation.note_mismatch(session.dialogue, frame)
     operations.end(session, frame, operation)
 
 

@@ -27,20 +27,20 @@ UNKNOWN = Rule(
     "the ack, which may not be the one asked for. The reference server hangs up on any other.",
     "Session lifecycle",
 )
-BAD_ID = Rule(
-    "session.bad-id",
+ID_TAKEN = Rule(
+    "session.id-taken",
     ERROR,
-    "An ack grants a session whose id is 0 or already in use",
-    "A granted session needs an id of its own, the same in the header as in the metadata. An id is free again only "
-    "once its session has been closed.",
+    "An ack grants a session whose id is already in use",
+    "An id is free again only once its session has been closed on the wire. A server that drops a session silently "
+    "and hands its id out anew is refused by the reference client.",
     "SESSION_OPEN_ACK: session_id",
 )
 RESUME = Rule(
     "session.resume",
     ERROR,
     "The answer to a SESSION_OPEN gets its resume wrong",
-    "`resumed` answers only a request with a token, and comes with resume_enabled and no error. A request with a "
-    "token is either resumed or told resume_rejected; else the client cannot know that its state is gone.",
+    "`resumed` answers only a request with a token. A request with a token is either resumed or told "
+    "resume_rejected; else the client cannot know that its state is gone.",
     "Session lifecycle: resume",
 )
 NOT_REQUESTED = Rule(
@@ -78,7 +78,6 @@ STALE_SUBMIT = Rule(
 _OPENED, _RESUMED = (r.SESSION_STATUS.values[name] for name in ("opened", "resumed"))
 _CLOSED, _REJECTED = (r.CLOSE_STATUS.values[name] for name in ("closed", "rejected"))
 _ABORT = r.IN_FLIGHT_POLICY.values["abort"]
-_RESUME_ENABLED = r.SESSION_FLAGS_ACK.values["resume_enabled"]
 # These may name a session just to say that it is gone, or was refused.
 _OUTLIVING = ("ERROR", "CLOSE")
 # A frame that starts or answers something, and so leaves a hole where it should have gone.
@@ -94,17 +93,17 @@ class _Closed(NamedTuple):
 def enter(dialogue: Dialogue, frame: Frame) -> Session | None:
     """For a frame whose session is not in the table. None if it only crossed that session's end."""
     session_id, ledger, name = frame.session_id, dialogue.ledger, frame.type.name
-    if name == "SESSION_MIGRATE" and not dialogue.hello and not dialogue.last_open:
+    if name == "SESSION_MIGRATE" and not (dialogue.hello or dialogue.terms or dialogue.last_open):
         dialogue.needs_hello = dialogue.knows_sessions = False
     too_early = handshake.check_greeted(dialogue, frame)
     if not session_id:
         return ledger.add_session(dialogue, 0, START if dialogue.knows_sessions else UNSEEN, frame)
     closed: _Closed | None = ledger.recall((dialogue.serial, "closed", session_id))
-    asked = next((each for each in dialogue.opens if each.meta.requested_session_id == session_id), None)
     if name in _OUTLIVING and (closed or dialogue.opens):
         return None
-    if asked and asked.side == frame.side:
-        return ledger.add_session(dialogue, session_id, UNSEEN if closed else asked.anchor.number, frame)
+    if asked := _asked_for(dialogue, frame):
+        has_past = closed or getattr(asked.meta, "resume_token_bytes", 0)
+        return ledger.add_session(dialogue, session_id, UNSEEN if has_past else asked.anchor.number, frame)
     if too_early or not _can_tell(dialogue, frame, closed):
         return ledger.add_session(dialogue, session_id, UNSEEN, frame)
     if (
@@ -122,6 +121,13 @@ def enter(dialogue: Dialogue, frame: Frame) -> Session | None:
     return session
 
 
+def _asked_for(dialogue: Dialogue, frame: Frame) -> Request | None:
+    """The request whose session this frame uses, ahead of an ack that has yet to come or was not captured."""
+    requests = [each for each in (*dialogue.opens, dialogue.hello) if each and each.side == frame.side]
+    wanted = (frame.session_id,) if frame.conn.heard[1 - frame.side] else (frame.session_id, 0)
+    return next((each for value in wanted for each in requests if each.meta.requested_session_id == value), None)
+
+
 def _can_tell(dialogue: Dialogue, frame: Frame, closed: _Closed | None) -> bool:
     """Whether every ack that could have opened the session has been seen."""
     conn = dialogue.conn
@@ -132,9 +138,11 @@ def _can_tell(dialogue: Dialogue, frame: Frame, closed: _Closed | None) -> bool:
         return False
     if frame.side == server:
         # A migration opens a session with no ack of its own.
-        return bool(closed or dialogue.welcome or dialogue.unbroken(1 - server, START))
-    acks_due = dialogue.opens or (dialogue.hello and not dialogue.welcome)
-    return conn.ordered or (dialogue.unbroken(frame.side, START) and not acks_due)
+        return bool(closed or dialogue.terms or dialogue.unbroken(1 - server, START))
+    acks_due = dialogue.opens or dialogue.hello
+    return dialogue.unbroken(frame.side, closed.number if closed else START) and (
+        conn.ordered or not (acks_due or closed)
+    )
 
 
 def _report_unknown(dialogue: Dialogue, frame: Frame, closed: _Closed | None) -> None:
@@ -151,9 +159,10 @@ def _report_unknown(dialogue: Dialogue, frame: Frame, closed: _Closed | None) ->
 
 def hello_ack(dialogue: Dialogue, frame: Frame) -> None:
     """Some peers send no SESSION_OPEN: the hello's ack opens their one session."""
+    hello = dialogue.hello
     handshake.hello_ack(dialogue, frame)
     if session_id := frame.meta.session_id:
-        _grant(dialogue, frame, session_id, dialogue.hello).by_hello = True
+        _grant(dialogue, frame, session_id, hello).by_hello = True
 
 
 def open_request(dialogue: Dialogue, frame: Frame) -> None:
@@ -175,52 +184,27 @@ def open_ack(dialogue: Dialogue, frame: Frame) -> None:
         link_back(frame, "request", request.anchor)
     elif not dialogue.orderly:
         dialogue.shuffled = dialogue.conn.heard[1 - frame.side]
-    if meta.session_status not in (_OPENED, _RESUMED) and is_sound(frame):
+    if meta.session_status not in (_OPENED, _RESUMED) or not meta.session_id:
+        dialogue.knows_sessions &= is_sound(frame)
         early = request and dialogue.sessions.get(request.meta.requested_session_id)
         if early and early.id and not early.opened:
             early.disowned = True
         return
     _check_id(dialogue, frame)
-    _check_resumed(frame)
     # Acks pair with requests only by their order, which any loss would upset.
     if request and request.sound and dialogue.whole(START) and not dialogue.shuffled:
         _compare(request, frame)
-    if not is_sound(frame) and frame.session_id not in (0, meta.session_id):
-        dialogue.knows_sessions = False
-    if not meta.session_id:
-        dialogue.knows_sessions = False
-        return
     session = _grant(dialogue, frame, meta.session_id, request if meta.session_status == _OPENED else None)
     if meta.granted_operation_credit and is_sound(frame):
         session.credit = Credit(meta.granted_operation_credit, frame.number, "granted_operation_credit")
 
 
 def _check_id(dialogue: Dialogue, frame: Frame) -> None:
-    session_id = frame.meta.session_id
-    taken = dialogue.sessions.get(session_id)
-    if not session_id:
-        report(frame, BAD_ID.finding("session_id is 0 in an ack that grants a session", "meta.session_id"))
-    elif frame.session_id not in (0, session_id):
-        message = f"session_id is {frame.session_id} in the header, but {session_id} in the metadata"
-        report(frame, BAD_ID.finding(message, "header.session_id"))
-    elif taken and taken.opened and not (taken.closing or taken.by_hello) and _is_still_open(taken, frame.side):
-        message = f"session_id is {session_id}, but that session is already open (#{taken.opened})"
-        report(frame, BAD_ID.finding(message, "meta.session_id", related=(taken.opened,)))
-
-
-def _is_still_open(session: Session, server: int) -> bool:
-    return session.dialogue.conn.one_stream and session.dialogue.unbroken(server, session.opened)
-
-
-def _check_resumed(frame: Frame) -> None:
-    meta = frame.meta
-    if meta.session_status == _RESUMED and meta.session_error_code:
-        message = (
-            f"session_error_code is {r.SESSION_ERROR_CODE.label(meta.session_error_code)}; expected 0 with resumed"
-        )
-        report(frame, RESUME.finding(message, "meta.session_error_code"))
-    elif meta.session_status == _RESUMED and not meta.session_flags_ack & _RESUME_ENABLED:
-        report(frame, RESUME.finding("resume_enabled is not set; expected it with resumed", "meta.session_flags_ack"))
+    taken = dialogue.sessions.get(frame.meta.session_id)
+    is_open = taken and taken.opened and not (taken.closing or taken.failed or taken.by_hello)
+    if taken and is_open and frame.conn.one_stream and dialogue.unbroken(frame.side, taken.opened):
+        message = f"session_id is {taken.id}, but that session is already open (#{taken.opened})"
+        report(frame, ID_TAKEN.finding(message, "meta.session_id", related=(taken.opened,)))
 
 
 def _compare(request: Request, frame: Frame) -> None:
@@ -247,7 +231,9 @@ def _grant(dialogue: Dialogue, frame: Frame, session_id: int, request: Request |
     # Frames that ran ahead of the ack have begun the session already.
     if not (session and request and session.since == request.anchor.number):
         overlaps = session is not None or (closed and request and closed.number > request.anchor.number)
-        if session:
+        if session and session.opened and session.closing:
+            ending.end_session(session, frame.time, is_over=False)
+        elif session:
             ledger.drop_session(session)
         since = request.anchor.number if request and not overlaps else UNSEEN
         session = ledger.add_session(dialogue, session_id, since, frame)
@@ -262,10 +248,17 @@ def close_request(session: Session, frame: Frame) -> None:
         message = f"session {session.id} is already closing (#{at})"
         session.report(frame, CLOSED_TWICE.finding(message, "header.session_id", related=(at,)))
     session.closing = first or Request.of(frame)
+    session.close_acked |= session.closing.side != frame.side  # two closes that cross answer each other
     if frame.meta.in_flight_policy == _ABORT:
         dialogue.ledger.rest_all(session, frame)
     if not (dialogue.conn.heard[1 - frame.side] or dialogue.conn.mixed):
+        _note_closed(session, frame, 1 - frame.side, was_busy=True)
         dialogue.ledger.drop_session(session)
+
+
+def _note_closed(session: Session, frame: Frame, acker: int, *, was_busy: bool) -> None:
+    key = session.dialogue.serial, "closed", session.id
+    session.dialogue.ledger.note(key, _Closed(frame.number, acker, was_busy), frame)
 
 
 def close_ack(session: Session, frame: Frame) -> None:
@@ -280,15 +273,15 @@ def close_ack(session: Session, frame: Frame) -> None:
         session.closing, session.close_acked = session.closing or Request.of(frame), True
     else:
         # While it drained, the closer was right to go on talking about its operations, and cannot know when to stop.
-        closed = _Closed(frame.number, frame.side, bool(session.running or session.close_acked or _drained(session)))
-        dialogue.ledger.note((dialogue.serial, "closed", session.id), closed, frame)
+        was_idle = dialogue.whole(session.since) and not (session.running or session.close_acked or _drained(session))
+        _note_closed(session, frame, frame.side, was_busy=not was_idle)
         session.close_acked = True
         for finding in ending.end_session(session, frame.time, is_over=True):
             frame.report(finding)
 
 
 def _drained(session: Session) -> bool:
-    """Whether the peer sent anything between the close and this ack."""
+    """Whether an operation ended between the close and its ack."""
     asked = session.closing.anchor.number if session.closing else UNSEEN
     return any(max(operation.ended) > asked for operation in session.by_frame.values())
 

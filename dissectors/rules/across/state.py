@@ -43,6 +43,17 @@ class Request(NamedTuple):
         return cls(Anchor(frame.number, frame.time), frame.side, frame.meta, not frame.findings or is_sound(frame))
 
 
+class Terms(NamedTuple):
+    """What the hello's ack has set. A limit of 0 is none."""
+
+    number: int
+    side: int
+    sound: bool
+    concurrent: int
+    cache_kinds: int
+    cache_bytes: int
+
+
 class Deadline(NamedTuple):
     number: int
     type: str
@@ -105,8 +116,9 @@ class Dialogue:
     latest: list[int] = field(default_factory=lambda: [START, START])  # each side's last frame
     latest_time: int | None = None
     lost: tuple[int, int] = (UNSEEN, UNSEEN)  # the frame after which each side last lacked some
-    hello: Request | None = None
-    welcome: Request | None = None  # the hello's ack
+    hello: Request | None = None  # while it waits for its ack
+    greeted: int = 0  # the first hello, if it was sound
+    terms: Terms | None = None
     max_body: int = limits.FRAME_BYTES
     needs_hello: bool = True
     refused: bool = False  # an ERROR or a CLOSE has answered the hello
@@ -115,6 +127,8 @@ class Dialogue:
     opens: tuple[Request, ...] = ()
     last_open: int = START
     farewell: Request | None = None  # a CLOSE, or a fatal ERROR of the connection
+    failed: bool = False  # by such an ERROR, after which nothing is owed
+    mismatch: tuple[int, int] = (0, 0)  # each side's last error that could mean a capability mismatch
     running: int = 0
     credit: Credit | None = None
     cost_model: bool = False  # one was accepted for all sessions
@@ -143,8 +157,9 @@ class Dialogue:
         return self.unbroken(0, since) or self.unbroken(1, since)
 
     def lose(self, side: int) -> None:
-        now = max(self.latest)
-        self.lost = (self.lost[0], now) if side else (now, self.lost[1])
+        self.lost = with_side(self.lost, side, max(self.latest))
+        # Their acks may be among what is lost.
+        self.opens = tuple(request for request in self.opens if request.side == side)
 
 
 @dataclass(eq=False, slots=True)
@@ -160,6 +175,7 @@ class Session:
     disowned: bool = False  # it was never open, and that has been said
     closing: Request | None = None
     close_acked: bool = False
+    failed: bool = False  # by a fatal ERROR, after which nothing is owed
     by_id: dict[int, Operation] = field(default_factory=dict)
     by_frame: dict[int, Operation] = field(default_factory=dict)
     running: dict[Operation, None] = field(default_factory=dict)  # neither ended nor cancelled
