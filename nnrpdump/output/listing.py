@@ -25,6 +25,7 @@ class Recording:
     def copy(self, packets: list["Packet"]) -> None:
         for packet in packets:
             self.writer.write(packet)
+        self.flush()
 
     def save(self, batch: list[Record], chosen: list[Record]) -> None:
         for record in chosen:

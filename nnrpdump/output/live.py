@@ -28,7 +28,7 @@ class Live:
     def __init__(self, display: Display, duration: float | None) -> None:
         self.display, self._duration = display, duration
         self._deadline = math.inf
-        self._signalled = False
+        self._signalled: float | None = None  # when
         # A pipe can stall for good, and a signal must get past that. It holds no file to complete.
         view, path = display.view, display.view.write
         self.hides_events = bool(view.matches) or view.format in ("fields", "csv") or path == "-"
@@ -62,7 +62,7 @@ class Live:
         self.say(announcement)
 
     def should_stop(self) -> bool:
-        return self._signalled or self.display.is_full or time.monotonic() >= self._deadline
+        return bool(self._signalled) or self.display.is_full or time.monotonic() >= self._deadline
 
     def say(self, message: str) -> None:
         """A line on stderr, from any thread."""
@@ -80,7 +80,7 @@ class Live:
         return self.display.select(batch)
 
     def print(self, records: list[Record]) -> None:
-        if self._stdout.is_full:
+        if self._stdout.is_full and (self._left_out_unreported or not records or not self._stdout.catch_up()):
             frames = sum(type(record) is Frame for record in records)
             if frames and not self._left_out_unreported:
                 self.say("the output is not being read fast enough; leaving lines out until it is")
@@ -93,7 +93,7 @@ class Live:
         """Call once the file of -w is closed. `parts` go into the summary, after the count of frames."""
         self._may_interrupt = True
         self._print([])
-        if not self._stdout.drain(lambda: self._signalled):
+        if not self._stdout.drain(lambda: bool(self._signalled)):
             self._stdout.error = BrokenPipeError()
             self.say("the output is not being read; gave up on the rest of it")
         shown, path = self.display.shown - self._left_out, self.display.view.write
@@ -115,6 +115,7 @@ class Live:
             self.display.print(records)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if self._signalled and self._may_interrupt:
+        # sudo, timeout and a closing terminal can each deliver one signal twice.
+        if self._signalled and self._may_interrupt and time.monotonic() - self._signalled > 0.5:
             raise KeyboardInterrupt
-        self._signalled = True
+        self._signalled = self._signalled or time.monotonic()

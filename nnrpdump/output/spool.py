@@ -1,6 +1,8 @@
 """Output that a thread writes, so that a slow or stopped terminal holds up nothing else."""
 
 import io
+import os
+import stat
 import threading
 import time
 from collections.abc import Callable
@@ -31,14 +33,20 @@ class Spool(io.RawIOBase):
         threading.Thread(target=self._run, daemon=True).start()
 
     @property
-    def name(self) -> str:
-        return "spool"
-
-    @property
     def is_full(self) -> bool:
         """Once full it stays so until half is written, which makes for a few long holes and not many short ones."""
         self._was_full = self._taken - self._written > limits.UNREAD_OUTPUT_BYTES >> self._was_full
         return self._was_full
+
+    def catch_up(self) -> bool:
+        """Waits for room if the output is a file or a quick reader, which only a huge frame has put behind."""
+        is_file = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
+        while self.is_full:
+            written = self._written
+            time.sleep(0.1)
+            if not is_file and self._written - written < limits.MIB:
+                return False
+        return True
 
     def writable(self) -> bool:
         return True

@@ -74,7 +74,6 @@ class Bridge:
                     if merging and isinstance(piece, Data):
                         piece = Data(MAIN, piece.data)
                     if not await self._forward(side, piece):
-                        self._tap.hang_up(1 - side, "reset")
                         return _Stop.UNHEARD
                 if merging and isinstance(received, End) and received.stream == MAIN:
                     break
@@ -111,7 +110,8 @@ class Bridge:
             await tap.copy(side, Remark(remark))
         try:
             await self._links[1 - side].send(piece)
-        except OSError:
+        except OSError as error:
+            tap.hang_up(1 - side, "closed" if isinstance(error, Closed) else "reset")
             return False
         return True
 

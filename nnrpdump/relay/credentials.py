@@ -62,9 +62,14 @@ def server_context(identity: Identity, protocols: list[str]) -> ssl.SSLContext:
 
 def client_context(trust: bytes | None, protocol: str | None) -> ssl.SSLContext:
     """Trusts the given certificates only, be they authorities or the server's own; with none, the system's."""
-    context = ssl.create_default_context(cadata=trust.decode() if trust else None)
-    # The same on every Python: later ones add VERIFY_X509_STRICT, which refuses certificates that the SDKs accept.
-    context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
+    # Not `create_default_context`, which writes secrets to $SSLKEYLOGFILE and, from Python 3.13, refuses certificates
+    # that the SDKs accept.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if trust:
+        context.load_verify_locations(cadata=trust.decode())
+    else:
+        context.load_default_certs()
     if protocol:
         context.set_alpn_protocols([protocol])
     return context

@@ -1,7 +1,7 @@
 """Links over QUIC. Each stream keeps its id from one leg to the other, so either SDK's layout passes as it is.
 
-aioquic has no public way to hold back flow-control credit, to see how much waits to be sent, or to accept whatever
-ALPN a client offers. `_withhold_credit`, `_unacknowledged` and `_accept_any_protocol` are all that reach inside it.
+aioquic has no public way to hold back flow-control credit, to see how much waits to be sent, to hear of a close at
+once, or to accept whatever ALPN a client offers. Those four reach inside it, and tests/live covers each.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from aioquic import tls
+from aioquic.asyncio.fragmentation import prevent_fragmentation
 from aioquic.asyncio.protocol import QuicConnectionProtocol
 from aioquic.asyncio.server import QuicServer
 from aioquic.buffer import Buffer
@@ -101,8 +102,11 @@ class QuicLink:
                 self.own_transport.close()
 
     def heard(self, now: float) -> None:
-        """A peer's keep-alive must keep the other leg alive too."""
-        if now - self._last_heard > _KEEP_ALIVE_SECONDS:
+        # aioquic tells of a close only after three more round trips' time, which the other peer would notice.
+        if close := self._quic._close_event:
+            self.take(close)
+        # A peer's keep-alive must keep the other leg alive too.
+        elif now - self._last_heard > _KEEP_ALIVE_SECONDS:
             self._last_heard = now
             if self._connected and not self._queue:
                 self._add(Signal(_KEEP_ALIVE))
@@ -129,7 +133,7 @@ class QuicLink:
             self._add(Signal(event))
         elif isinstance(event, events.HandshakeCompleted):
             self._connected, self.protocol = True, event.alpn_protocol
-        elif isinstance(event, events.ConnectionTerminated):
+        elif isinstance(event, events.ConnectionTerminated) and not self._failure:
             self._add(Signal(event))
             self.fail(self._explain(event))
         self._changed.set()
@@ -255,7 +259,8 @@ async def connect(
 ) -> QuicLink:
     protocols = [protocol] if protocol else None
     configuration = QuicConfiguration(server_name=name, cadata=trust, alpn_protocols=protocols, **_SHARED)
-    link = QuicLink(QuicConnection(configuration=configuration), say)
+    connection = QuicConnection(configuration=configuration)
+    link = QuicLink(connection, say)
     # Connected, so that a closed port is an error at once and not a timeout.
     transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(
         lambda: link.endpoint, remote_addr=where[1][:2], family=where[0]
@@ -263,6 +268,8 @@ async def connect(
     link.own_transport = transport
     try:
         _prepare(transport.get_extra_info("socket"))
+        if prevent_fragmentation(transport):
+            connection.enable_path_mtu_discovery()
         link.endpoint.connect(transport.get_extra_info("peername"))
         await link.handshake()
     except BaseException:

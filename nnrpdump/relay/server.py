@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from dissectors import limits
 from dissectors.records import Connection
+from dissectors.text import printable
 from nnrpdump.errors import Error
 from nnrpdump.relay import streams
 from nnrpdump.relay.address import SocketAddress, endpoint
@@ -183,7 +184,7 @@ class Relay:
             else:
                 sock = await self._first_to_answer(streams.connect)
                 links.append(SocketLink(sock))
-                peer = upstream.path if upstream.scheme == "unix" else sock.getpeername()
+                peer = printable(upstream.path) if upstream.scheme == "unix" else sock.getpeername()
                 if upstream.encrypted:
                     links[1] = TlsLink(sock, self._client_context(protocol), settings.server_name)
                     await links[1].handshake()

@@ -57,7 +57,7 @@ def test_bad_bytes_pass_unchanged_and_are_named(namespace, server, tmp_path, edi
     saved = tmp_path / "run.pcapng"
     proxy = start_proxy(namespace, "-T", "json", "-w", saved, *editing)
     client, upstream = connected(server)
-    sent = PING + b"junk" + frame("PING", header={"version_major": 9}) + PING + CANCEL[:50]
+    sent = PING + b"junk" + PING * 2 + frame("PING", header={"version_major": 9}) + PING + CANCEL[:50]
     client.sendall(sent)
     client.shutdown(socket.SHUT_WR)
     assert receive(upstream) == sent
@@ -173,6 +173,16 @@ def test_a_closed_or_unread_terminal_does_not_stop_it(namespace, server, tmp_pat
     proxy.send_signal(signal.SIGHUP)
     assert proxy.wait(TIMEOUT_SECONDS) == 0
     assert len(turns(read_back(saved))) == 201
+
+
+def test_a_huge_frame_leaves_nothing_out_of_a_file(namespace, server, tmp_path):
+    with open(tmp_path / "out.jsonl", "w+") as output:
+        proxy = start_proxy(namespace, "-T", "json", stdout=output)
+        transfer(*connected(server), frame("TRANSPORT_PROBE", body=os.urandom(20 << 20)) + PROBE * 20)
+        assert "21 frames" in (summary := stop(proxy).stderr)
+        assert "left out" not in summary
+        output.seek(0)
+        assert sum("TRANSPORT_PROBE" in line[:400] for line in output) == 21
 
 
 def test_a_stalled_file_costs_a_gap_and_not_the_connection(namespace, server, tmp_path):
@@ -298,8 +308,8 @@ def test_a_websocket_through_a_tcp_relay_is_read_and_saved(namespace, echo, tmp_
     assert saved[0]["transport"] == "ws"
 
 
-def test_tls_offers_the_server_what_the_client_offered(namespace, server, credentials):
-    start_proxy(namespace, listen="tls", credentials=credentials)
+def test_tls_offers_the_server_what_the_client_offered(namespace, server, credentials, tmp_path):
+    start_proxy(namespace, listen="tls", credentials=credentials, env=os.environ | {"SSLKEYLOGFILE": tmp_path / "keys"})
     calling = ssl.create_default_context(cafile=credentials.certificate_pem)
     calling.verify_flags = ssl.VERIFY_DEFAULT
     serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -312,6 +322,7 @@ def test_tls_offers_the_server_what_the_client_offered(namespace, server, creden
         serving.wrap_socket(server.accept()[0], server_side=True) as upstream,
     ):
         assert client.selected_alpn_protocol() == upstream.selected_alpn_protocol() == "nnrp/1-tcp"
+    assert not (tmp_path / "keys").exists()
 
 
 @pytest.mark.parametrize("carrier", ["tls", "ws"])

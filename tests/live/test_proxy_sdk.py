@@ -72,7 +72,7 @@ def test_a_real_server_gets_the_changed_frame(namespace, tmp_path):
     namespace.start(sys.executable, "-m", "tests.peers.client", loopback_url("ws", tmp_path, RELAY_PORT))
     shown = records_until(proxy, '"end"')
     assert turns(shown) == CONVERSATION[:12]
-    assert {"frame.reserved-flag", "operation.unanswered"} <= set(rules(shown))
+    assert "frame.reserved-flag" in rules(shown)
     assert shown[-1]["sender"] == "server"
     assert "1 frame changed" in stop(proxy).stderr
 

@@ -52,7 +52,7 @@ def test_a_url_gives_an_address_or_an_error(start, rest):
         ("--listen tcp://:9000 --to tcp://:1 --cert c.pem", "not encrypted"),
         ("--listen tcp://:9000 --to tcp://:1 --ca c.pem", "not encrypted"),
         ("--listen tcp://:9000 --to tcp://:1 --drop", "take -Y"),
-        ("--listen tcp://:9000 --to tcp://:1 -Y type --set reason=1", "no such field"),
+        ("--listen tcp://:9000 --to tcp://:1 -Y type --set reasn=1", "no such field"),
     ],
 )
 def test_refusals(namespace, arguments, words):

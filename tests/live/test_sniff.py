@@ -2,10 +2,12 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import stat
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -67,6 +69,21 @@ def test_the_largest_loopback_packets_come_whole_and_once(namespace, tmp_path, o
     assert all(length == captured for length, captured, _ in packets)
     assert max(int(length) for length, _, _ in packets) > 65535
     assert sum(syn in ("1", "True") for _, _, syn in packets) == 2
+
+
+def test_follows_a_key_log_as_it_grows(namespace, tmp_path, credentials):
+    (keys := tmp_path / "keys.log").touch()
+    sniff = start(namespace, "sniff", "-i", "lo", "-T", "json", "--keylog", keys)
+    calling, serving = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    calling.load_verify_locations(credentials.certificate_pem)
+    calling.keylog_filename = keys
+    serving.load_cert_chain(credentials.certificate_pem, credentials.key_pem)
+    with listener() as server, ThreadPoolExecutor(1) as pool:
+        client, accepted = connected(server, SERVER_PORT)
+        upstream = pool.submit(serving.wrap_socket, accepted, server_side=True)
+        play((calling.wrap_socket(client, server_hostname="localhost"), upstream.result()), opening())
+    shown = records_until(sniff, "SESSION_OPEN_ACK")
+    assert (turns(shown), shown[0]["transport"]) == (CONVERSATION[:4], "tls")
 
 
 def blast(count, size):
