@@ -65,6 +65,8 @@ def _outline(frame: Frame, terms: Terms) -> Any:
     """The body's JSON record, with each run of content in it as bytes or `_Json`, under the key ""."""
 
     def restated(value: Any) -> Any:
+        if isinstance(value, tuple) and all(isinstance(flag, str | int) for flag in value):
+            return f"[{','.join(map(str, value))}]"
         if isinstance(value, list | tuple):
             return [restated(item) for item in value]
         if not isinstance(value, dict):

@@ -13,7 +13,7 @@ from nnrpdump.diffing.alignment import Aligner, equal_pairs
 from nnrpdump.diffing.comparison import ABSENT, Change, Difference
 from nnrpdump.diffing.digest import Row, Talk
 from nnrpdump.diffing.identity import Misstep, Renaming, misstep_change, missteps
-from nnrpdump.diffing.pairing import Lane, Matching, pair_frames, pair_subjects, unpaired
+from nnrpdump.diffing.pairing import Lane, Matching, group_by_session, pair_frames, pair_subjects, unpaired
 from nnrpdump.diffing.terms import Terms
 
 
@@ -48,8 +48,7 @@ class Exchange:
         ours, theirs = [a.rows(side) for side, _ in sides], [b.rows(side) for _, side in sides]
         if _has_several_sessions(ours) and _has_several_sessions(theirs):
             self._regrouped = True
-            _group_by_session(ours)
-            _group_by_session(theirs)
+            group_by_session(ours, theirs)
         labels = pair_subjects(ours, theirs, aligner)
         matchings = [pair_frames(x, y, labels, aligner) for x, y in zip(ours, theirs, strict=True)]
         for matching in matchings:
@@ -144,14 +143,6 @@ def _ending(end: Event) -> str:
 
 def _has_several_sessions(lanes: list[Lane]) -> bool:
     return len({row.naming.session for lane in lanes for row in lane} - {0}) > 1
-
-
-def _group_by_session(lanes: list[Lane]) -> None:
-    """Sessions run side by side, so only the order within each means something. The server's acks rank them."""
-    sessions = dict.fromkeys([0, *(row.naming.session for lane in reversed(lanes) for row in lane)])
-    ranks = {session: rank for rank, session in enumerate(sessions)}
-    for lane in lanes:
-        lane.sort(key=lambda row: ranks[row.naming.session])
 
 
 def _pair_across_sessions(matching: Matching) -> None:

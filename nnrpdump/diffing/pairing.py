@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from operator import itemgetter
 
 from nnrpdump.diffing.alignment import Aligner, Pair, equal_pairs, gaps, in_order, unique_pairs
 from nnrpdump.diffing.digest import Row, Talk
@@ -73,6 +74,33 @@ def _most_alike(a: list[Talk], b: list[Talk]) -> list[Pair]:
     return list(partner.items())
 
 
+def group_by_session(a: Sequence[Lane], b: Sequence[Lane]) -> None:
+    """Sessions run side by side, so only the order within each means something. The server's acks rank them."""
+    ours, theirs = _sessions(a), _sessions(b)
+    for lanes, (acked, stories), (others, their_stories) in ((a, ours, theirs), (b, theirs, ours)):
+        order = list(acked)
+        # A session whose ack is missing takes the place of its like in the other capture.
+        places = {their_stories[session]: place for place, session in enumerate(others)}
+        unacked = [(places.get(story, len(stories) + len(acked)), s) for s, story in stories.items() if s not in acked]
+        for place, session in sorted(unacked, key=itemgetter(0)):
+            order.insert(place, session)
+        ranks = {session: rank for rank, session in enumerate(order)}
+        for lane in lanes:
+            lane[:] = [row for *_, row in sorted((ranks[r.naming.session], at, r) for at, r in enumerate(lane))]
+
+
+def _sessions(lanes: Sequence[Lane]) -> tuple[dict[int, None], Counter[int]]:
+    """The sessions in the order of their acks, and the sum of each one's other shapes."""
+    acked, stories = dict.fromkeys([0]), Counter[int]()
+    for lane in lanes:
+        for row in lane:
+            if row.naming.recipe.kind.name == "SESSION_OPEN_ACK":
+                acked[row.naming.session] = None
+            else:
+                stories[row.naming.session] += row.shape
+    return acked, stories
+
+
 class _Subjects:
     """What a connection's frames are about, in an order that the interleaving of its sides does not affect."""
 
@@ -81,15 +109,17 @@ class _Subjects:
         self.opening: dict[int, int] = {}  # the shape of its first frame
         places: dict[int, tuple[int, int]] = {}
         for lane in lanes:
-            after, known = -1, set(places)
+            known = set(places)
+            after: dict[int, int] = {}  # by namespace, the place of the latest that an earlier lane named
             for row in lane:
                 if subject := row.naming.subject:
                     self.story[subject] += row.shape
                     if subject in known:
-                        after = max(after, places[subject][0])
+                        space = space_of(subject)
+                        after[space] = max(after.get(space, -1), places[subject][0])
                     elif subject not in places:
                         # One that the client never named goes where the server's frames put it.
-                        places[subject] = (after if known else len(places), len(places))
+                        places[subject] = (after.get(space_of(subject), -1) if known else len(places), len(places))
                         self.opening[subject] = row.shape
         self.by_space: defaultdict[int, list[int]] = defaultdict(list)
         for subject in sorted(places, key=places.__getitem__):

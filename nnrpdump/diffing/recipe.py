@@ -71,6 +71,8 @@ class Recipe:
         self._at = {slot.path: index for index, slot in enumerate(raw)}
         compared = [slot for slot in identifying if slot.part is not Part.NONE]
         self._subjects = [slot for names in _SUBJECTS for slot in compared if slot.field.names is names]
+        if kind.name in ("SESSION_OPEN", "SESSION_OPEN_ACK"):
+            self._subjects = [s for s in compared if s.field.names is Names.SESSION and s.offset >= HEADER_SIZE]
         self._spaces = {slot.path: _space(slot) for slot in identifying}
 
     def _playing(self, *parts: Part) -> list[Slot]:
@@ -93,10 +95,13 @@ class Recipe:
         subject = 0
         for slot in self._subjects:
             if subject := self._name(slot, ids, session, reopened):
-                if space_of(subject) != _SPACES[Names.SESSION]:
+                # A scope that is the whole session says nothing that the header does not.
+                if slot.field.names is Names.SESSION or space_of(subject) != _SPACES[Names.SESSION]:
                     break
                 subject = 0
         names = tuple([self._name(slot, ids, session, reopened) for slot in self.ids])
+        if self.kind.name == "SESSION_OPEN_ACK" and "meta.session_id" in self._at:
+            session = ids[self._at["meta.session_id"]]  # its header may leave that 0
         session |= reopened.get(session, 0) << 32
         counters = tuple([(slot.path, session, self._counted_for(slot, ids)) for slot in self.sequences])
         return Naming(self, session, subject, names, counters)

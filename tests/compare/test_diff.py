@@ -138,6 +138,21 @@ def test_ids_are_per_session_and_sessions_interleave(seed):
     assert compare(two_sessions((1, 1, 5), (2, 1, 5)), two_sessions((9, 3, 4), (8, 6, 7), seed)).same
 
 
+@pytest.mark.parametrize("index", range(2, 11))
+def test_one_missing_frame_among_sessions_is_one_difference(index):
+    steps = two_sessions((9, 3, 4), (8, 6, 7), seed=3)
+    del steps[index]
+    assert [each.kind for each in compare(two_sessions((1, 1, 5), (2, 1, 5)), steps).differences] == ["missing"]
+
+
+def test_the_middle_one_of_three_opens_is_the_one_missing():
+    steps = [*opening(1), *opening(2)[2:], *opening(3)[2:], *((C, submit(n, 1, 5)) for n in (1, 2, 3))]
+    steps += [(S, result(n, 1)) for n in (1, 2, 3)]
+    assert [(each.kind, each.a.number) for each in compare(steps, steps[:4] + steps[5:]).differences] == [
+        ("missing", 5)
+    ]
+
+
 def test_naming_the_wrong_session_differs():
     a, b = (two_sessions((1, 1, 5), (2, 1, 5), cancelled=which) for which in (0, 1))
     assert summary(compare(a, b)) == [("changed", "CANCEL", "header.session_id")]
