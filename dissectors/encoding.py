@@ -49,9 +49,8 @@ def encode_record(record: Mapping[str, Any], *, force: bool = False) -> bytes:
         short = layout.prefix(header["meta_len"])
         layout = short if stated.keys() <= short.by_name.keys() else layout
     body, implied = encode_body(record.get("body"), kind, stated)
-    computed = {name: value for name, value in implied.items() if name in layout.by_name and name not in stated}
-    values = dict.fromkeys(layout.by_name, 0) | fields_from_json(layout, computed, "meta") | stated
-    meta = layout.encode(values.values())
+    values = implied | stated
+    meta = layout.encode([values.get(name, 0) for name in layout.by_name])
     if record.get("meta_rest") is not None:
         meta += bytes_from_json(record["meta_rest"], "meta_rest")
     lengths = {"meta_len": len(meta), "body_len": len(body)}

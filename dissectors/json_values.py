@@ -48,9 +48,13 @@ def fields_from_json(layout: Layout, fields: object, path: str) -> dict[str, int
     """The values that the object states. Those that it leaves out are left out."""
     if not isinstance(fields, dict):
         raise EncodeError(path, "expected an object")
-    for key in fields.keys() - layout.by_name.keys():
-        raise EncodeError(f"{path}.{key}", f"no such field{suggestion(str(key), layout.by_name)}")
-    return {key: value_from_json(layout.by_name[key], value, f"{path}.{key}") for key, value in fields.items()}
+    declared, values = layout.by_name, {}
+    for key, value in fields.items():
+        if (field := declared.get(key)) is None:
+            raise EncodeError(f"{path}.{key}", f"no such field{suggestion(str(key), declared)}")
+        is_plain = type(value) is int and value in field.bounds
+        values[key] = value if is_plain else value_from_json(field, value, f"{path}.{key}")
+    return values
 
 
 def value_from_json(field: Field, value: object, path: str) -> int:
@@ -69,6 +73,9 @@ def value_from_json(field: Field, value: object, path: str) -> int:
 def _number(field: Field, value: object, path: str) -> int:
     if isinstance(value, int) and not isinstance(value, bool):
         return value
+    # A larger float has been rounded on its way here.
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
     if not isinstance(value, str):
         raise EncodeError(path, "expected a whole number" + (" or a name" if field.registry else ""))
     by_name = _by_lower_name(field.registry)

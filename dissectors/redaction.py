@@ -50,9 +50,11 @@ class Redactor:
             return _blank_text_after_magic(data)
         start, body_at = HEADER_SIZE + frame.layout.size, HEADER_SIZE + frame.meta_len
         pieces = [data[:start], self._blank(data[start:body_at])]
-        if len(data) > body_at:
+        body = body_of(frame)
+        if len(data) <= body_at or not body.keys:
+            pieces.append(self._blank(data[body_at:]))
+        else:
             whole = decode_frame(data, frame.conn)
-            body = body_of(whole)
             nodes = body.nodes(whole, True)
             exact = set(_paths(body.to_json(whole, True), "body")) if any(node.children for node in nodes) else set()
             pieces += self._pieces(nodes, data, exact, False)

@@ -34,7 +34,7 @@ def command(
 
     \b
     Examples:
-      nnrpdump edit run.pcap -Y 'type == CANCEL' --set reason_code=superseded -o new.pcap
+      nnrpdump edit run.pcap -Y 'type == CANCEL' --set flags=0x80 -o new.pcap
       nnrpdump edit run.pcap -Y 'number == 7' --drop -o new.pcap
       nnrpdump edit run.pcap --redact -o report.pcapng
     """

@@ -16,6 +16,7 @@ from nnrpdump.writing.wire import parse_endpoint
 
 JsonRecord = Mapping[str, Any]
 _Key = tuple[int | None, frozenset[str]]
+_TRANSPORTS = get_args(Transport)
 _STEP_NS = 1_000_000
 _SECONDS = re.compile(r"[0-9]{1,11}(\.[0-9]{1,30})?")
 _LAST_TIME = (1 << 64) - 1
@@ -92,7 +93,8 @@ class Conversation:
             if conn:
                 conn.excerpt = True
             else:
-                yield Event("gap", None, None, time, None, 0, None, "", (capture.GAP.finding(""),))
+                finding = capture.GAP.finding("the records tell of traffic that was not read")
+                yield Event("gap", None, None, time, None, 0, None, "", (finding,))
                 self._lost.add(key)
 
     def _connection(self, record: JsonRecord) -> Connection:
@@ -190,9 +192,9 @@ def _endpoints(record: JsonRecord, transport: Transport | None) -> tuple[str | N
 
 def _transport(record: JsonRecord) -> Transport | None:
     transport = record.get("transport", "tcp")
-    if transport is not None and transport not in get_args(Transport):
-        hint = suggestion(transport, get_args(Transport)) if isinstance(transport, str) else ""
-        raise EncodeError("transport", f"expected one of {', '.join(get_args(Transport))}{hint}")
+    if transport is not None and transport not in _TRANSPORTS:
+        hint = suggestion(transport, _TRANSPORTS) if isinstance(transport, str) else ""
+        raise EncodeError("transport", f"expected one of {', '.join(_TRANSPORTS)}{hint}")
     return cast(Transport | None, transport)
 
 

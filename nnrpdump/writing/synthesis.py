@@ -70,8 +70,8 @@ class Synthesizer:
         elif record.conn and record.side is not None and is_in_the_stream(record):
             self._fault(record, record.conn, record.side)
         elif any(finding.severity != NOTE for finding in record.findings):
-            if record.conn in self._stand_ins and record.kind != "carrier":
-                self._lose_the_rest(record, self._stand_ins[record.conn].wire)
+            if record.conn and record.conn.is_nnrp:
+                self._leave_holes(record, self.wire(record.conn, record.time))
             self.mark_incomplete(record.time)
 
     def mark_incomplete(self, time: int | None) -> None:
@@ -101,8 +101,10 @@ class Synthesizer:
     def _fault(self, event: Event, conn: Connection, side: int) -> None:
         wire, time = self.wire(conn, event.time), event.time
         if event.kind == "stray":
-            # Only the first of very many are kept.
-            wire.send(side, event.data.ljust(event.size or 0, b"\0"), time)
+            wire.send(side, event.data, time)
+            # Only the first of very many are kept; zeros stand for the others.
+            for left in range((event.size or 0) - len(event.data), 0, -self.segment_size):
+                wire.send(side, bytes(min(left, self.segment_size)), time)
         elif event.data:
             wire.send(side, event.data, time)
             self._stand_ins[conn].unfinished[side] = event.kind
@@ -113,7 +115,7 @@ class Synthesizer:
             size = max(event.size or 1, event.partial.length - len(arrived) if event.partial else 0)
             (wire.cut if event.kind == "cut" and size <= FRAME_BYTES else wire.skip)(side, size, time)
 
-    def _lose_the_rest(self, event: Event, wire: Wire) -> None:
+    def _leave_holes(self, event: Event, wire: Wire) -> None:
         """What was not read must not look as if it had not been sent."""
         for side in (0, 1) if event.side is None else (event.side,):
             wire.skip(side, 0, event.time)

@@ -10,6 +10,7 @@ from nnrpdump.editing import Editor
 from nnrpdump.errors import Error
 from tests.encode.strategies import damaged_streams
 from tests.encode.test_encode_command import SAMPLES, facts
+from tests.encode.test_redaction import as_foreign
 from tests.support import CAPTURES, C, S, capture_bytes, closing, frame, opening, result, run, submit
 
 STREAM = CAPTURES / "stream.pcap"
@@ -187,6 +188,19 @@ def test_a_capture_that_was_not_read_whole_never_passes(tmp_path):
     assert "capture.cut finding; the output is marked as incomplete" in outcome.stderr
     assert nnrpdump.check(tmp_path / "out.pcap").verdict == nnrpdump.check(source).verdict == "inconclusive"
     assert "would hide capture.cut" in run("edit", source, "-o", tmp_path / "out.bin").stderr
+
+
+def test_a_message_that_websocket_spoiled_is_not_taken_for_unsent(tmp_path):
+    def message(side, data, opcode=0x82):
+        return side, struct.pack(">BBH", opcode, 0xFE, len(data)) + bytes(4) + data
+
+    upgrade = b"Upgrade: websocket\r\nConnection: Upgrade\r\n\r\n"
+    steps = [(C, b"GET / HTTP/1.1\r\n" + upgrade), (S, b"HTTP/1.1 101 Switching Protocols\r\n" + upgrade)]
+    steps += [message(*step) for step in TALK]
+    steps[6] = message(C, TALK[4][1].hex().encode(), opcode=0x81)
+    (source := tmp_path / "in.pcap").write_bytes(as_foreign(steps))
+    assert "websocket.message finding" in run("edit", source, "-o", tmp_path / "out.pcap").stderr
+    assert {group.rule for group in nnrpdump.check(tmp_path / "out.pcap").groups} == {"capture.gap", "capture.partial"}
 
 
 def test_raw_streams_stay_unordered(tmp_path):

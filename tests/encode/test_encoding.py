@@ -69,7 +69,7 @@ def test_a_frame_written_by_hand_needs_only_what_matters():
 
 
 def test_numbers_do_as_well_as_names():
-    record = {"header": {"msg_type": 0x30}, "meta": {"operation_id": "0x5", "reason_code": 1, "source_role": "1"}}
+    record = {"header": {"msg_type": 0x30}, "meta": {"operation_id": "0x5", "reason_code": 1.0, "source_role": "1"}}
     assert encode_record(record) == encode_record(CANCEL)
 
 
