@@ -21,10 +21,10 @@ INFLATION_RATIO = 10_000
 INFLATION_ALLOWANCE = 256 * MIB
 
 # What the rules across frames remember, over all connections. Past a limit the oldest are forgotten.
-TRACKED_SESSIONS = 12_288
-TRACKED_OPERATIONS = 12_288  # running at once
-TRACKED_OBJECTS = 12_288  # declared and not yet released
-ID_RUNS = 131_072  # of consecutive ids, 16 bytes each: all that is kept of older operations and objects
+TRACKED_SESSIONS = 10_240
+TRACKED_OPERATIONS = 10_240  # running at once
+TRACKED_OBJECTS = 10_240  # declared and not yet released
+ID_RUNS = 65_536  # of consecutive ids, 16 bytes each: all that is kept of older operations and objects
 PENDING_OPENS = 256  # SESSION_OPENs that wait for their ack on one connection
 # These only add detail, or a finding that is rare already, so the oldest are forgotten without a word.
 ENDED_OPERATIONS = 2048  # kept whole, so that a late frame can name the submit and the end
@@ -34,7 +34,7 @@ PENDING_OFFERS = 32  # capability offers that one side of a session has waiting
 DOUBTS = 16  # findings of one session that wait for its end, where frames may come out of order
 TOOL_CALLS = 1024  # followed in one openai-compatible operation
 CHECKED_REFERENCES = 16  # of one submit, against the cache
-LISTED_UNANSWERED = 10  # findings at a connection's end; one more counts the rest
+LISTED_UNANSWERED = 10  # findings at a connection's end; more operations than this make one, with their count
 NAMED_UNANSWERED = 3  # in the line that tells of that end
 RECENT_FRAMES = 512  # kept by `check`, to show the frames that a finding depends on
 RECENT_FRAME_BYTES = 4096  # a larger one is kept without its body
@@ -96,5 +96,6 @@ AWAITING_KEYS_BYTES = 16 * MIB  # encrypted data whose secrets may still come, o
 UNREAD_CONNECTIONS_LISTED = 1000  # encrypted ones that wait for the capture's end to get a severity; more are counted
 TLS_LOST_RECORDS = 16_384  # record numbers tried after a loss
 TLS_EARLY_DATA_BYTES = MIB  # 0-RTT data that the server has not yet accepted
+QUIC_OPEN_CONNECTIONS = 2000  # past this, other traffic and then the idlest are no longer followed
 QUIC_OPEN_STREAMS = 16_384  # over all connections
 QUIC_CLOSED_CONNECTIONS = 2048  # remembered, so that their late packets are not taken for new ones
