@@ -30,12 +30,12 @@ class Analysis:
                 record.sender = conn.roles[record.side] or kind.sender
                 checks[kind.code](record)
                 track(record)
-                if kind.secret and not self.show_secrets:
+                if (kind.secret or record.findings) and not self.show_secrets:
                     mask(record)
             else:
                 assert not isinstance(record, Frame)
                 self._tracker.event(record)
-                if record.partial and record.partial.type.secret and not self.show_secrets:
+                if record.partial and not self.show_secrets:
                     mask(record.partial)
         self.frames = number
         return records

@@ -227,8 +227,9 @@ declare(
                 TRANSPORT_PROBE, None, Scope.CONNECTION, "filler", ("probe_payload_bytes",), story="probe=probe_id!"),
     MessageType(0x1A, "TRANSPORT_PROBE_ACK", "Answers a probe", TRANSPORT_PROBE_ACK, None, Scope.CONNECTION,
                 story="probe=probe_id!"),
+    # The spec speaks of a migration token without giving it a place, and one SDK lets callers send it as the body.
     MessageType(0x1B, "SESSION_MIGRATE", "Asks to move a session to another carrier",
-                SESSION_MIGRATE, CLIENT, Scope.SESSION, "migration_token", secret=True,
+                SESSION_MIGRATE, CLIENT, Scope.SESSION, "migration_token", None, secret=True,
                 nonzero=("old_transport_id", "new_transport_id"), story="from=old_transport_id! to=new_transport_id!"),
     MessageType(0x1C, "SESSION_MIGRATE_ACK", "Accepts or refuses the move", SESSION_MIGRATE_ACK, SERVER, Scope.SESSION,
                 story="accept_code=accept_code! resume_from=resume_from_frame_id"),

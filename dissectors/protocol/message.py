@@ -47,6 +47,11 @@ class MessageType:
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def plot(self) -> list[tuple[str, str, bool]]:
+        """The story, parsed: each piece's label, its field, and whether it is shown when 0."""
+        return [(*piece.rstrip("!").rpartition("=")[::2], piece.endswith("!")) for piece in self.story.split()]
+
     def layout_for(self, meta_len: int) -> Layout:
         """The fields that metadata of this length holds."""
         if meta_len == self.layout.size:

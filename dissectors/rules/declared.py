@@ -215,8 +215,7 @@ def _check_body_len(frame: Frame) -> None:
     if blocks is None or frame.layout is not frame.type.layout:
         return
     lengths = [getattr(frame.meta, name) for name in blocks]
-    # The spec speaks of a migration token without giving it a place, and one SDK lets callers send it as the body.
-    if frame.body_len != sum(lengths) and frame.type.body != "migration_token":
+    if frame.body_len != sum(lengths):
         parts = " + ".join(f"{name} {length}" for name, length in zip(blocks, lengths, strict=True))
         why = f"from {parts}" if blocks else f"as {frame.type.name} has no body"
         frame.report(

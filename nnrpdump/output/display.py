@@ -74,12 +74,12 @@ class Display:
             self._heading = table.heading()
             return table.rows
         lines = Lines(Terminal.of(), view.names)
-        render = lines.record
-        if view.tree or view.hexdump:
-            from nnrpdump.output.trees import Details
+        if not (view.tree or view.hexdump):
+            return lambda records: lines.records(_audible(records))
+        from nnrpdump.output.trees import Details
 
-            render = Details(lines, tree=view.tree, hexdump=view.hexdump).record
-        return lambda records: "".join(map(render, _audible(records)))
+        details = Details(lines, tree=view.tree, hexdump=view.hexdump)
+        return lambda records: "".join(map(details.record, _audible(records)))
 
 
 def _audible(records: list[Record]) -> list[Record]:

@@ -1,11 +1,11 @@
 """One line a record, with its findings beneath."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from dissectors.findings import Finding
 from dissectors.protocol.message import CLIENT, SERVER, MessageType, Role
 from dissectors.records import Event, Frame, Record
-from nnrpdump.output.story import ids, story
+from nnrpdump.output.story import ids, storyteller
 from nnrpdump.output.terminal import Terminal
 
 ARROWS: dict[Role | None, str] = {CLIENT: "→", SERVER: "←", None: "·"}
@@ -16,9 +16,8 @@ _SHORTEST_PREVIEW = 60
 
 
 def relative_time(record: Record) -> str:
-    if record.time is None or record.origin is None:
-        return _NO_TIME
-    return f"{(record.time - record.origin) / 1e9:7.4f}"
+    time, origin = record.time, record.conn.origin if type(record) is Frame else record.origin
+    return _NO_TIME if time is None or origin is None else "%7.4f" % ((time - origin) / 1e9)  # noqa: UP031
 
 
 def is_silent(record: Record) -> bool:
@@ -30,40 +29,49 @@ class Lines:
     def __init__(self, terminal: Terminal, names: bool = True) -> None:
         self.terminal, self.names = terminal, names
         self._preview = max(_SHORTEST_PREVIEW, (terminal.width or 0) - 60)
-        self._titles: dict[tuple[MessageType, Role | None], str] = {}
+        self._forms: dict[Role | None, dict[MessageType, tuple[str, Callable[[Frame], str]]]] = {
+            sender: {} for sender in ARROWS
+        }
+
+    def records(self, records: Iterable[Record], *, findings: bool = True) -> str:
+        """This loop is most of what `read` adds to `check`, so a frame's line is made right here."""
+        lines, forms, is_plain = [], self._forms, self.terminal.width is None
+        for record in records:
+            if type(record) is Frame:
+                form = forms[record.sender].get(record.type) if record.regular else None
+                title, tell = form or self._form(record)
+                start = f"{str(record.number).rjust(3)} {relative_time(record)}  c{record.conn.number} "
+                if is_plain:
+                    lines.append(f"{start}{title}{ids(record)}{tell(record)}\n")
+                else:
+                    lines.append(self._fitted(record, start, title, tell(record)))
+            else:
+                assert isinstance(record, Event)
+                lines.append(self.event(record))
+            if record.findings and findings:
+                lines.append(self.findings(record.findings))
+        return "".join(lines)
 
     def record(self, record: Record) -> str:
-        line = self.frame(record) if type(record) is Frame else self.line(record)
-        return line + self.findings(record.findings) if record.findings else line
+        return self.records([record])
 
     def line(self, record: Record) -> str:
-        return self.frame(record) if isinstance(record, Frame) else self.event(record)
+        return self.records([record], findings=False)
 
-    def frame(self, frame: Frame) -> str:
-        title = self._titles.get((frame.type, frame.sender)) or self._title(frame.type, frame.sender)
-        time, conn = frame.time, frame.conn
-        when = _NO_TIME if time is None or conn.origin is None else "%7.4f" % ((time - conn.origin) / 1e9)
-        whose, words = ids(frame), story(frame, self.names, self._preview)
-        terminal = self.terminal
-        if terminal.width is None:
-            return f"{frame.number:3} {when}  c{conn.number} {title}{whose}{words}\n"
-        number, where = f"{frame.number:3}", f" {when}  c{conn.number} "
-        used = len(number) + len(where) + len(title)
+    def _fitted(self, frame: Frame, start: str, title: str, words: str) -> str:
+        terminal, whose, used, number = self.terminal, ids(frame), len(start) + len(title), str(frame.number).rjust(3)
         # The story's first word is the reason or the code. Long ids must not push it off a narrow terminal.
         reason = words[1:].partition(" ")[0].partition("=")[0]
-        while whose and used + len(whose) + len(reason) + 2 > terminal.width and not reason.startswith('"'):
+        while whose and used + len(whose) + len(reason) + 2 > (terminal.width or 0) and not reason.startswith('"'):
             whose = whose[whose.find(" ", 1) :] if whose.count(" ") > 1 else ""
         rest = terminal.fit(whose + words, used)
-        return "".join(
-            (
-                terminal.paint(number, _worst(frame.findings)),
-                terminal.paint(where, "dim"),
-                terminal.paint(title, frame.sender or "bold"),
-                terminal.paint(rest[: len(whose)], "dim"),
-                rest[len(whose) :],
-                "\n",
-            )
+        pieces = (
+            (number, _worst(frame.findings)),
+            (start[len(number) :], "dim"),
+            (title, frame.sender or "bold"),
+            (rest[: len(whose)], "dim"),
         )
+        return "".join(terminal.paint(text, style) for text, style in pieces) + rest[len(whose) :] + "\n"
 
     def event(self, event: Event) -> str:
         terminal, number = self.terminal, event.conn.number if event.conn else None
@@ -83,10 +91,13 @@ class Lines:
         text = text.replace(label, self.terminal.paint(label, finding.severity), 1)
         return " " * indent + text.replace("\n", "\n" + " " * (indent + 2)) + "\n"
 
-    def _title(self, kind: MessageType, sender: Role | None) -> str:
-        name = kind.name if self.names else f"0x{kind.code:02x}"
-        title = self._titles[kind, sender] = f"{ARROWS[sender]}  {name:{_TYPE_WIDTH}}"
-        return title
+    def _form(self, frame: Frame) -> tuple[str, Callable[[Frame], str]]:
+        kind = frame.type
+        title = f"{ARROWS[frame.sender]}  {kind.name if self.names else f'0x{kind.code:02x}':{_TYPE_WIDTH}}"
+        form = title, storyteller(kind, frame.layout, self.names, self._preview)
+        if frame.regular:
+            self._forms[frame.sender][kind] = form
+        return form
 
 
 def _worst(findings: Iterable[Finding]) -> str | None:

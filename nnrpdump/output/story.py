@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import cache
-from operator import getitem, itemgetter
 
 from dissectors import text
-from dissectors.bodies import body_of
-from dissectors.protocol.layout import Field, Layout, Unit, Values
+from dissectors.bodies import BODIES
+from dissectors.protocol.layout import Field, Layout, Unit
 from dissectors.protocol.message import MessageType
 from dissectors.records import Frame
 
@@ -43,29 +42,32 @@ class _Words(dict[int, str]):
 
 
 @cache
-def _teller(kind: MessageType, layout: Layout, names: bool) -> Callable[[Values], str]:
-    pieces = []
-    for token in kind.story.split():
-        label, _, name = token.rstrip("!").rpartition("=")
-        if name in layout.by_name:
-            pieces.append(_Words(layout.by_name[name], label, token.endswith("!"), names))
-    if not pieces:
-        return lambda meta: ""
-    # The extra index makes the getter return a tuple even for one piece.
-    pick = itemgetter(*(piece.field.index for piece in pieces), 0)
-    return lambda meta: "".join(map(getitem, pieces, pick(meta)))
+def storyteller(kind: MessageType, layout: Layout, names: bool, limit: int) -> Callable[[Frame], str]:
+    """`story` for the frames of one type, with all that they have in common worked out once."""
+    fields, preview = layout.by_name, BODIES[kind.body].preview
+    pieces = [_Words(fields[name], label, always, names) for label, name, always in kind.plot if name in fields]
+    columns = [(piece, piece.field.index) for piece in pieces]
+
+    def tell(frame: Frame) -> str:
+        meta, words = frame.meta, ""
+        for piece, index in columns:
+            words += piece[meta[index]]
+        if frame.body_len and (body := preview(frame, limit)):
+            return f"{words} {body}"
+        return words
+
+    return tell
 
 
 def ids(frame: Frame) -> str:
     """Whose frame it is. Like `story`, it starts with a space unless it is empty."""
+    if frame.session_id and frame.op is not None:
+        return f" session={frame.session_id} op={frame.op}"
     session = f" session={frame.session_id}" if frame.session_id else ""
     if frame.op is not None:
-        return f"{session} op={frame.op}"
+        return f" op={frame.op}"
     return f"{session} frame={frame.frame_id}" if frame.frame_id else session
 
 
 def story(frame: Frame, names: bool = True, limit: int = 60) -> str:
-    words = _teller(frame.type, frame.layout, names)(frame.meta)
-    if frame.body_len and (preview := body_of(frame).preview(frame, limit)):
-        return f"{words} {preview}"
-    return words
+    return storyteller(frame.type, frame.layout, names, limit)(frame)

@@ -79,17 +79,16 @@ def _layout(layout: Layout) -> dict[str, Any]:
 
 
 def _type(kind: MessageType) -> dict[str, Any]:
-    story = ((*token.rstrip("!").rpartition("=")[::2], token.endswith("!")) for token in kind.story.split())
     return {
         "name": kind.name,
         "layout": kind.layout.name,
         "older": {size: layout.name for size, layout in kind.older.items()},
         "scope": None if kind.scope is Scope.EITHER else kind.scope.name,
-        "blocks": None if kind.blocks is None or kind.body == "migration_token" else list(kind.blocks),
+        "blocks": None if kind.blocks is None else list(kind.blocks),
         "nonzero": dict.fromkeys(kind.nonzero, True),
         "secret": kind.secret,
         "text": kind.body in _TEXT_BODIES,
-        "story": [{"label": label or None, "name": name, "always": always} for label, name, always in story],
+        "story": [{"label": label or None, "name": name, "always": always} for label, name, always in kind.plot],
     }
 
 

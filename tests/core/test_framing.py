@@ -99,3 +99,10 @@ def test_searching_garbage_takes_linear_time(garbage):
         return time.process_time() - started
 
     assert seconds(1_000_000) < 30 * seconds(100_000) + 0.1
+
+
+def test_a_frame_that_swallows_the_next_does_not_show_its_secret():
+    greedy, hello = frame("PING", header={"body_len": 111}), frame("CLIENT_HELLO", body=b"hunter2")
+    for data in (greedy + hello, greedy + hello[:-1]):
+        shown = [getattr(each, "partial", each) for each in dumped([data])][0]
+        assert shown.raw.endswith(b"******")
