@@ -14,6 +14,7 @@ from nnrpdump.timeline.model import Operation
 
 _PARTIAL = TYPES["PARTIAL_RESULT"]
 _BETWEEN = max(map(len, TYPES)) + 5  # columns between the rails
+_REASON_ROOM = 18
 _SILENCE_NS = 1_000_000_000
 _SHORTEST_PREVIEW = 60
 
@@ -105,7 +106,11 @@ class Ladder:
                 whose = rung.whose.removeprefix(repeated) if said else rung.whose
                 said = said or rung.whose.startswith(" session=")
                 arrow = _arrow(rung.name, rung.sender, rung.count)
-                words = fit(whose + (_run_words(rung) if rung.count > 1 else rung.words), margin + len(arrow))
+                words = _run_words(rung) if rung.count > 1 else rung.words
+                if (width := self._terminal.width) and margin + len(arrow) + len(whose) + _REASON_ROOM > width:
+                    # Long ids go last, so that it is they that are cut and not the frame's reason.
+                    whose, words = "", words + whose
+                words = fit(whose + words, margin + len(arrow))
                 where = paint(f"{rung.number:{digits}} {rung.when:>{clock}} ", "dim")
                 yield f"{where}{paint(arrow, rung.sender)}{paint(words[: len(whose)], 'dim')}{words[len(whose) :]}\n"
                 if rung.record:

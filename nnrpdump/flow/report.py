@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from dissectors import text
 from dissectors.protocol.message import SERVER
@@ -45,7 +46,9 @@ class Flow:
                 if block := self._finished.pop(self._next):
                     yield block
                 self._next += 1
-        yield from filter(None, self._asides)
+        # A finding can come after its connection's end, when it depends on the whole capture.
+        late = ("".join(self._draw(conn, conversation)) for conn, conversation in self._open.items())
+        yield from filter(None, chain(self._finished.values(), late, self._asides))
 
     def _conversation(self, conn: Connection) -> _Conversation:
         return self._open.get(conn) or self._open.setdefault(conn, _Conversation(Ladder(self._lines)))

@@ -15,7 +15,7 @@ from nnrpdump.timeline.follow import Timeline
 from nnrpdump.timeline.model import OUTCOME_STYLES, Operation, Session
 from nnrpdump.timeline.steps import label
 
-PERCENTILES = (50, 90, 95, 99)
+PERCENTILES = (50, 90, 99)
 # By type: the table that it counts in, and the field that gives the reason.
 _REASONS = {
     "RESULT_DROP_REASON": ("drop_reasons", "drop_reason_code"),
@@ -91,10 +91,9 @@ class Tally:
 
     def _session_ended(self, session: Session) -> None:
         conn = session.conn
-        all_seen = all(conn.heard) and not self._timeline.has_lost(conn)
-        self._objects.session_ended(session, all_seen)
+        self._objects.session_ended(session, all(conn.heard) and not self._timeline.has_lost(conn))
         # Where all was captured, an id that no ack gave out is a peer's mistake and no session.
-        invented = session.start == "not captured" and conn.start_seen and all_seen
+        invented = session.start == "not captured" and self._timeline.is_whole(conn)
         if session.chosen and session.id and not invented:
             self._counts["session_starts"][session.start] += 1
             self._counts["session_ends"][session.end] += 1

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dissectors import limits
-from dissectors.protocol.message import CLIENT, SERVER
+from dissectors.protocol.message import CLIENT, SERVER, Scope
 from dissectors.records import Anchor, Connection, Event, Frame
 from nnrpdump.timeline.model import Details, Operation, Session
 from nnrpdump.timeline.steps import OUTPUTS, STEPS, label, note_span
@@ -43,6 +43,8 @@ class Timeline:
         if name in ("SESSION_OPEN_ACK", "SERVER_HELLO_ACK"):
             self._open(link, frame, chosen)
             return None
+        if frame.type.scope is Scope.CONNECTION:
+            return None
         session = link.sessions.get(frame.session_id) or self._new_session(link, frame.conn, frame.session_id)
         session.chosen |= chosen
         if name == "FRAME_SUBMIT":
@@ -64,6 +66,8 @@ class Timeline:
             if getattr(frame.meta, "operation_id", None) == 0:
                 for running in session.operations.values():
                     STEPS[name](running, frame, at)
+        elif name == "SESSION_MIGRATE" and session.start == "not captured":
+            session.start = "migrated"
         elif name == "SESSION_CLOSE_ACK" and label(frame, "close_status") == "closed":
             session.end = "closed"
             self._close(session, at, "the session was closed")
@@ -86,14 +90,17 @@ class Timeline:
         """Frames may be missing from the middle of this open connection."""
         return conn.excerpt or self._links[conn].losses > 0
 
+    def is_whole(self, conn: Connection) -> bool:
+        """This open connection has been followed from its start, in both directions, with nothing lost."""
+        return conn.start_seen and all(conn.heard) and not self.has_lost(conn)
+
     def _without_submit(self, link: _Link, session: Session, frame: Frame) -> Operation | None:
         """For a frame that the rules have tied to no submit: it was not captured, not sent, or is long past."""
         if not (frame.frame_id or frame.op):
             return None
         if operation := session.by_frame.get(_binding(frame.frame_id, frame.op)):
             return operation if frame.op is None or operation.id in (None, frame.op) else None
-        conn = frame.conn
-        may_be_unseen = session.start == "not captured" or self.has_lost(conn) or not all(conn.heard)
+        may_be_unseen = session.start in ("resumed", "migrated") or not self.is_whole(frame.conn)
         is_blamed = any(finding.rule.startswith(("operation.", "session.")) for finding in frame.findings)
         if frame.type.name in OUTPUTS and may_be_unseen and not is_blamed:
             return self._begin(link, session, frame, None)

@@ -59,7 +59,7 @@ class Session:
     conn: Connection
     id: int
     details: Details | None  # for spans that belong to no operation
-    start: Literal["opened", "resumed", "not captured"] = "not captured"
+    start: Literal["opened", "resumed", "migrated", "not captured"] = "not captured"
     end: Literal["closed", "cut off", "open", "unknown"] = "open"
     chosen: bool = False  # one of its frames passed the filter
     operations: dict[int, "Operation"] = field(default_factory=dict)  # those still running, by their first frame

@@ -115,7 +115,7 @@ class Viewer(App[None]):
         self.push_screen(Help(left, right))
 
     def action_pane(self, step: int) -> None:
-        panes: list[Pane] = [self.browser.frames, self.browser.fields, self.browser.bytes]
+        panes = self.browser.panes
         at = next((at for at, pane in enumerate(panes) if pane is self.focused), 0)
         self.browser.zoom(None)
         self.screen.set_focus(panes[(at + step) % len(panes)])

@@ -46,6 +46,12 @@ class Browser(Vertical):
     def index(self) -> int | None:
         return self.frames.index if self._wanted is None else self._wanted
 
+    @property
+    def panes(self) -> list[Pane]:
+        """What has no bytes, such as a connection's end, leaves their room to its findings."""
+        has_bytes = self.bytes.count or self.bytes is self.app.focused
+        return [self.frames, self.fields, self.bytes] if has_bytes else [self.frames, self.fields]
+
     def compose(self) -> ComposeResult:
         yield self.frames
         yield Container(self.fields, self.bytes, id="details")
@@ -68,7 +74,7 @@ class Browser(Vertical):
         """Gives one pane all the room, or with None, shares it again."""
         self.zoomed = pane
         for other in (self.frames, self.fields, self.bytes):
-            other.display = pane in (None, other)
+            other.display = other in self.panes and pane in (None, other)
         self.query_one("#details").display = pane is not self.frames
         self.set_class(pane is not None, "zoomed")
 
@@ -120,6 +126,8 @@ class Browser(Vertical):
             self.fields.show_record(record)
             self.bytes.show_frame(frame_of(record) if record else None)
             self._light()
+            if self.bytes.display != (self.bytes in self.panes):
+                self.zoom(self.zoomed)
 
     def _why_nothing(self) -> str:
         if not self._loader.is_done or self.listing.is_behind:

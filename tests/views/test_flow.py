@@ -1,3 +1,5 @@
+import struct
+
 import pytest
 from rich.cells import cell_len
 
@@ -5,7 +7,7 @@ from dissectors import limits
 from nnrpdump.capture import Capture, Source
 from nnrpdump.flow.report import Flow
 from nnrpdump.output.terminal import Terminal
-from tests.support import CAPTURES, C, S, capture_bytes, closing, frame, opening, result, run
+from tests.support import CAPTURES, C, S, closing, frame, opening, result, run
 from tests.views.scenes import ask, cancel, drop, partial, pings, progress, saved
 
 
@@ -98,8 +100,9 @@ def test_it_fits_80_columns(name):
 
 @pytest.mark.parametrize("command", ["flow", "stats"])
 def test_a_capture_without_nnrp_says_what_it_held(tmp_path, command):
-    ssh = capture_bytes([(C, b"SSH-2.0-OpenSSH_9.2\r\n" * 3)])
-    (tmp_path / "ssh.pcap").write_bytes(ssh.replace((4433).to_bytes(2, "big"), (22).to_bytes(2, "big")))
-    outcome = run(command, tmp_path / "ssh.pcap")
+    arp = bytes(12) + b"\x08\x06" + bytes(28)
+    header = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1)
+    (tmp_path / "arp.pcap").write_bytes(header + struct.pack("<IIII", 1, 0, len(arp), len(arp)) + arp)
+    outcome = run(command, tmp_path / "arp.pcap")
     assert (outcome.exit_code, outcome.stdout) == (0, "")
-    assert "no NNRP frames in" in outcome.stderr and "TCP connection" in outcome.stderr
+    assert "no NNRP frames in 1 packet" in outcome.stderr

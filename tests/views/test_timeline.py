@@ -7,22 +7,27 @@ from hypothesis import strategies as st
 from dissectors import limits
 from dissectors.protocol.catalogue import TYPES
 from dissectors.records import Frame
+from nnrpdump.capture import Capture, Source
 from nnrpdump.flow.report import Flow
 from nnrpdump.output.terminal import Terminal
 from nnrpdump.stats.tables import render
 from nnrpdump.stats.tally import Tally
 from nnrpdump.timeline.follow import Timeline
 from nnrpdump.timeline.steps import STEPS
-from tests.support import C, S, closing, dissect, frame, opening, result, token_body
+from tests.support import C, S, capture_bytes, closing, dissect, frame, opening, result, token_body
 from tests.views.scenes import ask, cancel, drop, partial, pings, progress
 
 MS = 1_000_000
 
 
 def operations(steps, **how):
+    return follow(dissect(steps, **how))
+
+
+def follow(records):
     ended = []
     timeline = Timeline(ended.append, lambda session: None, details=True)
-    for record in dissect(steps, **how):
+    for record in records:
         timeline.frame(record, True) if isinstance(record, Frame) else timeline.event(record)
     return sorted(ended, key=lambda operation: operation.first.number)
 
@@ -78,14 +83,11 @@ def test_ids_are_reused_by_other_and_later_sessions():
     assert [(each.session.id, each.outcome) for each in found] == [(7, "unanswered"), (8, "dropped"), (7, "completed")]
 
 
-def test_a_late_start_gives_an_operation_without_its_submit():
-    records = dissect([partial(7, 1, 9, 5, b"a"), partial(7, 1, 9, 6, b"b"), (S, result(7, 1))])
-    records[0].conn.start_seen = False
-    ended = []
-    timeline = Timeline(ended.append, lambda session: None, details=True)
-    for record in records[:3]:
-        record.findings = ()
-        timeline.frame(record, True)
+def test_a_late_start_gives_an_operation_without_its_submit(tmp_path):
+    steps = [partial(7, 1, 9, 5, b"a"), partial(7, 1, 9, 6, b"b"), (S, result(7, 1))]
+    data = capture_bytes(steps)
+    (tmp_path / "late.pcap").write_bytes(data[:24] + data[data.index(b"NNRP") - 70 :])  # from the first frame's packet
+    ended = follow(Capture(Source([str(tmp_path / "late.pcap")])))
     assert [(each.id, each.duration, each.gap, each.streamed()) for each in ended] == [(9, None, MS, b"ab")]
 
 
