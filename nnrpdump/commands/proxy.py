@@ -44,7 +44,7 @@ def command(
     Examples:
       nnrpdump proxy --listen unix:///tmp/tap.sock --to unix:///tmp/nnrp.sock
       nnrpdump proxy --listen quic://:4434 --target target.json -w run.pcapng
-      nnrpdump proxy --listen tcp://:4434 --to tcp://:4433 -Y 'type == CANCEL' --drop
+      nnrpdump proxy --listen tcp://:4434 --to tcp://:4433 -Y 'op == 5' --drop
     """
     from nnrpdump.relay.running import run
     from nnrpdump.relay.settings import settle

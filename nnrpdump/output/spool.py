@@ -21,6 +21,8 @@ _STALLED_SECONDS = 2
 class Spool(io.RawIOBase):
     """Takes whatever it is given at once. Callers look at `is_full` first, to keep it bounded."""
 
+    name = "spool"
+
     def __init__(self, stream: TextIO) -> None:
         self.text = io.TextIOWrapper(self, stream.encoding, "backslashreplace", write_through=True)
         self.error: OSError | None = None  # after one, everything is discarded

@@ -8,7 +8,7 @@ from dissectors.carriers.context import Context
 from dissectors.carriers.detect import Detector
 from dissectors.carriers.framing import Framer
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
-from dissectors.carriers.websocket_messages import Messages
+from dissectors.carriers.websocket_messages import Messages, frame_length
 from dissectors.dissector import Dissector
 from dissectors.protocol.catalogue import MAGIC
 from dissectors.records import Connection, Event, Outcome, Record
@@ -100,10 +100,12 @@ class _Writer:
     def write(self, note: Note) -> None:
         wire, (_, side, time, what) = self._wire, note
         if isinstance(what, Data):
-            if self._is_quic and what.stream != DATAGRAM:
-                wire.send(side, b"".join(self._splitters[side, what.stream].feed(what.data)), time)
-            elif what.stream != DATAGRAM or what.data.startswith(MAGIC):
+            if not self._is_quic:
                 wire.send(side, what.data, time)
+            elif what.stream != DATAGRAM or what.data.startswith(MAGIC):
+                wire.send(side, b"".join(self._splitters[side, what.stream].feed(what.data)), time)
+                if what.stream == DATAGRAM:
+                    self._flush(side, DATAGRAM, time)
         elif isinstance(what, Lost):
             self._flush(side, what.stream, time)
             wire.skip(side, min(max(what.size, 2), _LONGEST_HOLE), time)
@@ -121,8 +123,10 @@ class _Writer:
                 self._close(1 - side, time)
 
     def _flush(self, side: int, stream: int, time: int) -> None:
-        if splitter := self._splitters.pop((side, stream), None):
-            self._wire.send(side, splitter.rest(), time)
+        if unfinished := self._splitters.pop((side, stream), Splitter()).rest():
+            self._wire.send(side, unfinished, time)
+            if stream != MAIN:  # without a hole, it would swallow the next stream's frames
+                self._wire.skip(side, max((frame_length(unfinished) or 0) - len(unfinished), 2), time)
 
     def _close(self, side: int, time: int) -> None:
         if side not in self._closed:

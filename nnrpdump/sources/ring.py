@@ -22,7 +22,8 @@ Instruction = tuple[int, int, int, int]  # classic BPF: code, jump if true, jump
 _SOL_PACKET, _RX_RING, _STATISTICS, _VERSION, _TPACKET_V3 = 263, 5, 6, 10, 2
 _SO_ATTACH_FILTER, _SO_TIMESTAMPNS = 26, 35
 _BLOCK_BYTES = 256 * 1024  # also the longest packet
-_BLOCK_MILLISECONDS = 40  # the kernel hands over a block once it is full or this old
+# The kernel hands over a block once it is full or this old. Shorter would use the ring up on half-empty blocks.
+_BLOCK_MILLISECONDS = 100
 _STATUS_AT, _OURS = 8, 1
 _BLOCK = struct.Struct("=8xIII")  # status, packets, where the first is
 # Where the next is, the time, both lengths, where the bytes are; then a sockaddr_ll.
@@ -74,13 +75,14 @@ class Ring:
     def read_last(self) -> Iterator[list[Packet]]:
         self._attach([_NOTHING])
         self.dropped()
-        waits = 0
-        while self._read < self._accepted and waits < 25:
+        deadline = time.monotonic() + 20 * _BLOCK_MILLISECONDS / 1000
+        while self._read < self._accepted:
             if packets := self._take_block():
                 yield packets
+            elif time.monotonic() > deadline:
+                return
             else:
-                waits += 1
-                time.sleep(_BLOCK_MILLISECONDS / 1000)
+                time.sleep(0.01)
 
     def dropped(self) -> int:
         seen, dropped = self._statistics()

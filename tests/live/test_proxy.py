@@ -120,7 +120,7 @@ def test_a_server_that_does_not_read_holds_up_its_own_client_only(namespace, ser
 def test_quic_holds_back_its_credit_too(namespace, server, credentials):
     start_proxy(namespace, listen="quic", to="tcp", credentials=credentials, stdout=DEVNULL)
     server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    data = PROBE * 250
+    data = PROBE * 200
 
     async def send():
         configuration = QuicConfiguration(cafile=str(credentials.certificate_pem))

@@ -104,7 +104,7 @@ def test_the_python_adapters_streams_and_datagrams_pass(namespace, tmp_path, cre
             await server.send_result_packet(NnrpPacket.unpack(result(7, 1)))
             assert (await client.receive_result_packet()).pack() == result(7, 1)
             assert client.last_result_stream_id == 3
-            for datagram in (b"not NNRP", ping):
+            for datagram in (b"not NNRP", result(7, 2)[:60], ping):
                 client.send_datagram(datagram)
                 assert await server.receive_datagram() == datagram
             client.close(error_code=42, reason_phrase="bye")
@@ -116,4 +116,5 @@ def test_the_python_adapters_streams_and_datagrams_pass(namespace, tmp_path, cre
     names = ["PING", *["FRAME_SUBMIT"] * 3, "RESULT_PUSH", "PING"]
     assert [name for _, name in turns(shown)] == names
     assert turns(read_back(saved)) == turns(shown)
+    assert "frame.truncated" in rules(shown)
     assert "frame.magic" not in rules(read_back(saved))

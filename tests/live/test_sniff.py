@@ -147,12 +147,24 @@ def test_the_file_is_whole_however_it_ends(namespace, tmp_path, ending):
     assert list(tmp_path.iterdir()) == [saved]
 
 
+def test_a_fault_in_dissection_keeps_the_file(namespace, tmp_path):
+    program = "import dissectors.carriers.framing as m; m.Framer.data = None; import nnrpdump.cli as c; c.main()"
+    sniff = namespace.start(sys.executable, "-c", program, "sniff", "-i", "lo", "-w", tmp_path / "run.pcapng")
+    wait_for_line(sniff.stderr, "capturing")
+    with listener() as server:
+        transfer(*connected(server, SERVER_PORT), PING)
+        outcome = finish(sniff)
+    assert (outcome.returncode, "Traceback" in outcome.stderr) == (2, False)
+    assert turns(read_back(tmp_path / "run.pcapng")) == (("client", "PING"),)
+
+
 def test_stops_by_count_and_by_duration(namespace):
+    probe = frame("TRANSPORT_PROBE")
     counting = start(namespace, "sniff", "-i", "1", "-c", "2")
     with listener() as server:
-        transfer(*connected(server, SERVER_PORT), PING * 5 + PING[:20])
+        transfer(*connected(server, SERVER_PORT), probe * 5 + probe[:20])
         counted = finish(counting)
-    assert (counted.returncode, counted.stdout.count("PING"), counted.stdout.count("\n")) == (0, 2, 2)
+    assert (counted.returncode, counted.stdout.count("PROBE"), counted.stdout.count("\n")) == (0, 2, 2)
     timed = namespace.run(*NNRPDUMP, "sniff", "-i", "lo", "-f", "udp", "-a", "duration:0.1")
     assert timed.returncode == 0
     assert "0 frames; 0 packets captured" in timed.stderr
@@ -187,6 +199,7 @@ WITHOUT_LIBPCAP = "import ctypes.util as u; u.find_library = lambda _: None; imp
     [
         ((*NNRPDUMP, "sniff", "-i", "nothing0"), "sniff -D"),
         ((*NNRPDUMP, "sniff", "-i", "lo", "-f", "type == CANCEL"), "display filters go to -Y"),
+        ((*NNRPDUMP, "sniff", "-i", "any", "-f", "ether host 0:0:0:0:0:1"), "bad capture filter"),
         (("setpriv", "--bounding-set", "-net_raw", *NNRPDUMP, "sniff", "-i", "any"), "sudo"),
         ((sys.executable, "-c", WITHOUT_LIBPCAP, "sniff", "-i", "lo", "-f", "tcp"), "install libpcap"),
     ],
