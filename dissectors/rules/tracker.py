@@ -64,7 +64,6 @@ class Tracker:
             return
         if event.kind == "end":
             ending.end_connection(conn.state or self._begin(conn), event)
-            conn.state = None
         elif event.findings:
             # Whatever is wrong with the bytes between frames, some frames may be missing for it.
             dialogue = conn.state or self._begin(conn)

@@ -16,6 +16,9 @@ def junit(report: Report, name: str, no_frames: str | None) -> bytes:
     readable = SubElement(suite, "testcase", classname="nnrpdump", name="has NNRP frames")
     if no_frames:
         SubElement(readable, "error", type="inconclusive", message=printable(no_frames))
+    if report.masked_hangs:
+        hung = SubElement(suite, "testcase", classname="nnrpdump", name="has no hang behind an ignored error")
+        SubElement(hung, "error", type="inconclusive", message="a request was never answered after an ignored error")
     groups = report.groups
     for rule in sorted(report.rules):
         testcase = SubElement(suite, "testcase", classname=f"nnrpdump.{rule.partition('.')[0]}", name=rule)

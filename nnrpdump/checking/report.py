@@ -10,6 +10,7 @@ from msgspec import structs
 
 from dissectors.findings import ERROR, SEVERITIES, WARNING, Finding, Severity
 from dissectors.records import Connection, Event, Frame, Record
+from dissectors.rules.across.ending import unreported_hangs
 from nnrpdump.checking.recent import Recent
 from nnrpdump.checking.selection import is_about_capture, is_about_hang
 from nnrpdump.output.lines import Lines
@@ -67,6 +68,8 @@ class Report:
         self.frames = 0
         self.counts: Counter[Severity] = Counter()
         self.silenced = 0  # findings of rules that were not chosen
+        self.masked_hangs = 0  # connections that hung, with no finding but a silenced error to show for it
+        self._with_silenced_error: set[Connection] = set()
         self._matches = matches
         self._groups: dict[tuple[object, ...], Group] = {}
         self._recent = Recent()
@@ -82,8 +85,12 @@ class Report:
         findings = [group.finding for group in self._groups.values()]
         if any(map(self.fails, findings)):
             return "fail"
-        in_doubt = not self.frames or any(is_inconclusive(finding) or is_hang(finding) for finding in findings)
+        in_doubt = not self.frames or self.has_hang or any(map(is_inconclusive, findings))
         return "inconclusive" if in_doubt else "pass"
+
+    @property
+    def has_hang(self) -> bool:
+        return bool(self.masked_hangs) or any(is_hang(group.finding) for group in self._groups.values())
 
     @property
     def ok(self) -> bool:
@@ -110,23 +117,32 @@ class Report:
             self.silenced += len(record.findings) - len(kept)
             hidden = self._matches is not None and not self._matches(record)
             if len(kept) < len(record.findings):
+                if record.conn and any(each.severity == ERROR and each not in kept for each in record.findings):
+                    self._with_silenced_error.add(record.conn)
                 record = structs.replace(record, findings=kept)
             for finding in kept:
                 self._count(finding, record, hidden, frames)
             if kept and not hidden:
                 shown.append(record)
-        if self._last_faults and len(frames) < len(batch):
+        if (self._last_faults or self._with_silenced_error) and len(frames) < len(batch):
             for event in [record for record in batch if type(record) is Event and record.outcome]:
                 self._note_hangup(event, frames)
+                self._note_masked_hang(event)
         self._recent.add(frames)
         return shown
+
+    def _note_masked_hang(self, end: Event) -> None:
+        """One fault gives one finding, so a hang after an error may have none of its own."""
+        if end.conn in self._with_silenced_error:
+            self._with_silenced_error.remove(end.conn)
+            self.masked_hangs += any(rule.name in self.rules for rule in unreported_hangs(end))
 
     def _note_hangup(self, end: Event, batch: list[Frame]) -> None:
         group = self._last_faults.pop(end.conn, None) if end.conn else None
         if group and not end.findings and end.side is not None:
             last = self._recent.last(end, batch)
             if last and last.number == group.numbers[0] and last.side != end.side:
-                group.hangup_line = Lines(self.terminal).event(end).rstrip()
+                group.hangup_line = Lines(self.terminal).line(end).rstrip()
 
     def _count(self, finding: Finding, record: Record, hidden: bool, batch: list[Frame]) -> None:
         culprit = (record.type.assigned and record.type.name, record.sender) if isinstance(record, Frame) else None
@@ -134,7 +150,7 @@ class Report:
         group = self._groups.get(key)
         if group is None:
             faint = Lines(replace(self.terminal, colour=False))
-            related = [faint.frame(frame).rstrip() for frame in self._recent.behind(finding, record, batch)]
+            related = [faint.line(frame).rstrip() for frame in self._recent.behind(finding, record, batch)]
             group = self._groups[key] = Group(finding, Lines(self.terminal).line(record).rstrip(), related, hidden)
             if isinstance(record, Frame):
                 self._last_faults[record.conn] = group

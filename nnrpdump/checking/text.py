@@ -2,7 +2,7 @@
 
 from dissectors import text
 from dissectors.findings import RULES, SEVERITIES, Severity
-from nnrpdump.checking.report import Group, Report, is_hang, is_inconclusive
+from nnrpdump.checking.report import Group, Report, is_inconclusive
 from nnrpdump.output.terminal import Terminal
 
 _SCREEN_COLUMNS, _SCREEN_ROWS = 80, 22  # and a prompt above and below
@@ -73,12 +73,12 @@ def case(group: Group, terminal: Terminal) -> list[str]:
 def verdict(report: Report, terminal: Terminal) -> str:
     found = [text.plural(report.counts[severity], severity) for severity in SEVERITIES if report.counts[severity]]
     words = f"{', '.join(found) or 'no findings'} in {text.plural(report.frames, 'frame')}"
-    findings = [group.finding for group in report.groups]
     if not report.frames:
         words = "no NNRP frames to check"
     elif report.verdict == "inconclusive":
-        doubts = {"something was never answered": is_hang, "not everything could be read": is_inconclusive}
-        words = f"{' and '.join(doubt for doubt, test in doubts.items() if any(map(test, findings)))}; {words}"
+        unread = any(is_inconclusive(group.finding) for group in report.groups)
+        doubts = {"something was never answered": report.has_hang, "not everything could be read": unread}
+        words = f"{' and '.join(doubt for doubt, holds in doubts.items() if holds)}; {words}"
     hidden = sum(group.count for group in report.groups if group.hidden)
     asides = [f"{hidden:,} hidden by the filter"] * bool(hidden) + [f"{report.silenced:,} ignored"] * bool(
         report.silenced

@@ -214,7 +214,8 @@ _STEP = st.one_of(
 def test_no_conversation_raises_or_leaves_state_behind(steps, traits):
     records = analyse([*OPENING, *steps], **traits)
     assert set(rules_of(records)) <= RULES.keys()
-    assert records[-1].text and records[-1].conn.state is None
+    state = records[-1].conn.state
+    assert records[-1].text and (state is None or not state.sessions)
 
 
 def test_a_second_frame_id_for_one_result_is_only_a_warning_between_hello_only_peers():

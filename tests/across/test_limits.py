@@ -116,6 +116,7 @@ def test_a_connection_that_ends_leaves_only_bounded_memos():
 @given(st.lists(st.integers(0, 30) | st.integers((1 << 64) - 3, (1 << 64) - 1)))
 def test_an_id_set_holds_exactly_its_ids_in_the_fewest_runs(values):
     ids = IdSet()
-    runs = sum(ids.add(value) for value in values)
+    for value in values:
+        ids.add(value)
     assert all((value in ids) == (value in values) for value in [*range(32), *values])
-    assert runs == len(ids.starts) == len({value for value in values if value - 1 not in values})
+    assert ids.runs == len({value for value in values if value - 1 not in values})

@@ -82,7 +82,8 @@ def test_a_hang_counts_when_the_capture_ends_first_but_not_when_the_user_stops()
 def test_many_unanswered_operations_are_counted_and_not_listed():
     end = dissect([*OPENING, *((C, submit(SESSION, each, each)) for each in range(1, 101))])[-1]
     assert end.text.endswith("op 1 (#5), op 2 (#6), op 3 (#7) and 97 more were never answered")
-    assert [each.message for each in end.findings[10:]] == ["90 more operations got no result or drop"]
+    assert end.findings[-1].message.startswith("100 operations are unanswered; the first: op 1 (#5)")
+    assert len(end.findings) == 1
 
 
 def test_a_partial_capture_is_a_warning_but_one_raw_stream_only_a_note():

@@ -12,6 +12,7 @@ from tests.across.talk import (
     ASK,
     CLOSE,
     OPENING,
+    RESULT,
     SUBMIT,
     about,
     answer,
@@ -24,12 +25,13 @@ from tests.across.talk import (
     talk,
     trace,
 )  # fmt: skip
-from tests.support import CAPTURES, C, S, capture_bytes, dissect, json_of, run
+from tests.support import CAPTURES, C, S, capture_bytes, dissect, json_of, run, submit
 
 CLEAN = during(partial(1))
 WARNED = during(partial(2), partial(1))
 FAILED = during(trace(C, 999), partial(2), partial(1))
 HUNG = [*OPENING, SUBMIT, CLOSE]
+REFUSED = [*OPENING, (C, submit(7, 1, 562, header={"flags": 0x40}))]
 
 
 @pytest.fixture
@@ -66,6 +68,12 @@ EMPTY = capture_bytes([])
         (HUNG, "-Y type==PING", 3),
         (HUNG, "--strict", 1),
         (HUNG, "--ignore operation.unanswered,session.unanswered", 0),
+        (REFUSED, "", 1),
+        (REFUSED, "--select budget", 3),
+        (REFUSED, "--ignore frame", 3),
+        (REFUSED, "--ignore frame,operation.unanswered", 0),
+        ([*REFUSED, RESULT], "--ignore frame", 0),
+        ([*OPENING, SUBMIT, (S, b"not a frame")], "--select budget", 3),
         (CUT, "--select budget", 3),
         (EMPTY, "--ignore capture", 3),
         (CLEAN, "--ignore sequense", 2),

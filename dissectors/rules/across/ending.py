@@ -63,7 +63,11 @@ def end_session(session: Session, time: int | None, *, is_over: bool) -> list[Fi
 
 def _leave_operation(session: Session, operation: Operation, time: int | None) -> None:
     dialogue, submit = session.dialogue, operation.submit
-    if submit is None or (operation.doubtful and not operation.refusable) or not dialogue.whole(submit.number):
+    if submit is None or (operation.doubtful and not operation.refusable):
+        return
+    if not operation.cancel and (operation.refusable or not dialogue.whole(submit.number)):
+        dialogue.unreported |= {OPERATION_UNANSWERED}
+    if not dialogue.whole(submit.number):
         return
     if session.muted and session.closing and submit.number > session.closing.anchor.number:
         return
@@ -82,6 +86,8 @@ def _leave_request(dialogue: Dialogue, request: Request, name: str) -> None:
     if request.sound and dialogue.unbroken(1 - request.side, at) and not dialogue.shuffled:
         message = f"{party(dialogue.conn, 1 - request.side)} never acknowledged {name} (#{at})"
         _leave(dialogue, f"{name} (#{at})", SESSION_UNANSWERED.finding(message, related=(at,)))
+    elif not dialogue.shuffled:
+        dialogue.unreported |= {SESSION_UNANSWERED}
 
 
 def _leave(dialogue: Dialogue, name: str, finding: Finding | None) -> None:
@@ -106,21 +112,36 @@ def end_connection(dialogue: Dialogue, event: Event) -> None:
     for session in list(dialogue.sessions.values()):
         doubts += end_session(session, event.time, is_over=is_over)
     dialogue.ledger.drop_ids(dialogue.declared)
+    dialogue.declared = None
+    conn.state = dialogue if dialogue.unreported and event.outcome != "stopped" else None
     event.text = _tell_end(event, Anchor(max(dialogue.latest), dialogue.latest_time))
     if event.outcome == "stopped":
         return
     event.findings += tuple(doubts)
     if left := dialogue.unanswered:
         event.text += f"; {_tell_unanswered(left)}"
-        event.findings += tuple(left.findings)
-        if left.more_findings:
-            message = f"{text.plural(left.more_findings, 'more operation')} got no result or drop"
-            event.report(OPERATION_UNANSWERED.finding(message))
+        event.findings += _folded(left)
     if missing := _tell_missing(conn):
         # Nobody who gives one raw stream, or pastes some hex, expects more of it.
         is_pair = all(conn.heard) and not (conn.ordered or conn.mixed)
         is_bare = (conn.transport is None or event.time is None) and not (is_pair or conn.excerpt)
         event.report(capture.PARTIAL.finding(missing, severity=NOTE if is_bare else WARNING))
+
+
+def unreported_hangs(end: Event) -> frozenset[Rule]:
+    """The rules that this end would have broken, had an earlier finding not accounted for it."""
+    dialogue: Dialogue | None = end.conn.state if end.conn else None
+    return dialogue.unreported if dialogue else frozenset()
+
+
+def _folded(left: Unanswered) -> tuple[Finding, ...]:
+    """A finding for each, unless there are too many operations to list."""
+    if not left.more_findings:
+        return tuple(left.findings)
+    first = next(each for each in left.findings if each.rule == OPERATION_UNANSWERED.name)
+    message = f"{limits.LISTED_UNANSWERED + left.more_findings:,} operations are unanswered; the first: {first.message}"
+    others = (each for each in left.findings if each.rule != first.rule)
+    return OPERATION_UNANSWERED.finding(message, related=first.related), *others
 
 
 def _tell_end(event: Event, last: Anchor) -> str:

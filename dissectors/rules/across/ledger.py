@@ -16,41 +16,48 @@ MemoKey = tuple[int | str, ...]  # its owner's serial, its kind, and what tells 
 
 
 class IdSet:
-    """Ids as runs of consecutive numbers, 16 bytes a run, so that a counter's ids take no room at all."""
+    """Ids as runs of consecutive numbers, 16 bytes a run, so that a counter's ids take next to no room."""
 
-    __slots__ = ("ends", "exact", "starts")
+    __slots__ = ("_shards", "exact", "runs")
 
     def __init__(self) -> None:
-        self.starts, self.ends = array("Q"), array("Q")
+        # The starts and the ends of the runs, sorted. In shards, as an insertion moves all that follows it.
+        self._shards: dict[int, tuple[array[int], array[int]]] = {}
+        self.runs = 0
         self.exact = True  # False once it may hold ids that were never added
 
     def __contains__(self, value: int) -> bool:
-        at = bisect_right(self.starts, value)
-        return at > 0 and value <= self.ends[at - 1]
+        starts, ends = self._shards.get(_shard(value), ((), ()))
+        at = bisect_right(starts, value)
+        return at > 0 and value <= ends[at - 1]
 
-    def add(self, value: int) -> int:
-        """Returns how many runs that added."""
-        starts, ends = self.starts, self.ends
+    def add(self, value: int) -> None:
+        key = _shard(value)
+        starts, ends = self._shards.get(key) or self._shards.setdefault(key, (array("Q"), array("Q")))
         at = bisect_right(starts, value)
         joins_next = at < len(starts) and starts[at] == value + 1
         if at and value <= ends[at - 1] + 1:
             if joins_next:
                 del starts[at], ends[at - 1]
-                return -1
-            ends[at - 1] = max(value, ends[at - 1])
-            return 0
-        if joins_next:
+                self.runs -= 1
+            elif value > ends[at - 1]:
+                ends[at - 1] = value
+        elif joins_next:
             starts[at] = value
-            return 0
-        starts.insert(at, value)
-        ends.insert(at, value)
-        return 1
+        else:
+            starts.insert(at, value)
+            ends.insert(at, value)
+            self.runs += 1
 
-    def blur(self) -> int:
-        """Keeps only the lowest and the highest id. Returns how many runs that freed."""
-        freed = len(self.starts) - 1
-        self.starts, self.ends, self.exact = self.starts[:1], self.ends[-1:], self.exact and not freed
-        return freed
+    def blur(self) -> None:
+        """Keeps only the lowest and the highest id of each shard."""
+        self._shards = {key: (starts[:1], ends[-1:]) for key, (starts, ends) in self._shards.items()}
+        self.exact &= self.runs == len(self._shards)
+        self.runs = len(self._shards)
+
+
+def _shard(value: int) -> int:
+    return (value >> 12) % 61
 
 
 class Ledger:
@@ -132,14 +139,16 @@ class Ledger:
 
     def add_id(self, ids: IdSet | None, value: int, frame: Frame) -> IdSet:
         ids = ids or IdSet()
-        self._runs += ids.add(value)
-        if self._runs > limits.ID_RUNS:
-            self._runs -= ids.blur()
+        others = self._runs - ids.runs
+        ids.add(value)
+        if others + ids.runs > limits.ID_RUNS:
+            ids.blur()
             self.give_up(frame, "too many scattered ids to keep; the reuse of a very old one may go unnoticed", NOTE)
+        self._runs = others + ids.runs
         return ids
 
     def drop_ids(self, ids: IdSet | None) -> None:
-        self._runs -= len(ids.starts) if ids else 0
+        self._runs -= ids.runs if ids else 0
 
     def declare(self, session: Session, declared: DeclaredObject, frame: Frame) -> None:
         objects = session.objects = session.objects or {}

@@ -102,7 +102,7 @@ def enter(dialogue: Dialogue, frame: Frame) -> Session | None:
     if name in _OUTLIVING and (closed or dialogue.opens):
         return None
     if asked := _asked_for(dialogue, frame):
-        has_past = closed or getattr(asked.meta, "resume_token_bytes", 0)
+        has_past = closed is not None or bool(getattr(asked.meta, "resume_token_bytes", 0))
         return ledger.add_session(dialogue, session_id, UNSEEN if has_past else asked.anchor.number, frame)
     if too_early or not _can_tell(dialogue, frame, closed):
         return ledger.add_session(dialogue, session_id, UNSEEN, frame)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 
 from dissectors import limits, text
-from dissectors.findings import ERROR, Finding
+from dissectors.findings import ERROR, Finding, Rule
 from dissectors.protocol.layout import Values
 from dissectors.records import Anchor, Connection, Frame, Link
 
@@ -135,6 +135,7 @@ class Dialogue:
     degrade_profile: bool = False
     declared: "IdSet | None" = None  # objects that no session's table holds any more, or that another's does
     unanswered: Unanswered | None = None
+    unreported: frozenset[Rule] = frozenset()  # hangs that an earlier error or a loss accounts for
 
     @property
     def orderly(self) -> bool:
