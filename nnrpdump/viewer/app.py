@@ -59,7 +59,7 @@ class Viewer(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [*FINDING, *GENERAL]
 
     def __init__(self, loader: Loader, listing: Listing) -> None:
-        super().__init__()
+        super().__init__(ansi_color=True)
         self.theme = "ansi-dark"  # the stylesheet overrides all that is dark about it
         self.loader, self.browser, self.prompt = loader, Browser(loader, listing), Prompt()
         self._purpose, self._advice, self._keys = Static(id="purpose"), Static(id="advice"), Static(id="keys")

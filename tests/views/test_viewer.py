@@ -275,3 +275,17 @@ def test_a_piped_capture_leaves_the_keys_to_the_terminal():
         process.kill()
         os.close(ours)
         os.close(theirs)
+
+
+@pytest.mark.parametrize("no_colour", [False, True])
+@in_loop
+async def test_only_the_terminals_own_colours_are_used(monkeypatch, no_colour):
+    monkeypatch.setenv("NO_COLOR", "1") if no_colour else monkeypatch.delenv("NO_COLOR", raising=False)
+    async with Screenful(FAILED) as view:
+        await view.press("n", "slash")
+        styles = [
+            piece.style for strip in view.app.screen._compositor.render_strips() for piece in strip if piece.style
+        ]
+        kinds = {colour.type.name for style in styles for colour in (style.color, style.bgcolor) if colour}
+        assert kinds <= ({"DEFAULT"} if no_colour else {"DEFAULT", "STANDARD"})
+        assert any(style.reverse for style in styles)
