@@ -16,11 +16,11 @@ from tests.carriers.wire import pcap, tcp
 _RUNS = 3
 _SIZES = {"stream": 2000, "bulk": 48}  # operations, and deltas of 1 MiB
 _SEGMENT = 1448
-# The yardstick listens on a TCP port. Inside TLS and QUIC, tshark finds a dissector by the ALPN name.
+# The yardstick listens on a TCP port. Inside TLS and QUIC, tshark looks in other tables.
 _ALPN = {"tls": "nnrp/1-tcp", "quic": "nnrp/1"}
 _REGISTER = f"""
 DissectorTable.get("tcp.port"):remove(4433, peer)
-DissectorTable.get("tls.alpn"):add("{_ALPN["tls"]}", peer)
+DissectorTable.get("tls.port"):add(4433, peer)
 DissectorTable.get("quic.proto"):add("{_ALPN["quic"]}", peer)
 """
 
@@ -44,22 +44,21 @@ def main(folder: str, scale: float) -> None:
     lua.write_text(peer.source() + _REGISTER)
     tshark = ["tshark", "-n", "-X", f"lua_script:{lua}", "-o", f"tls.keylog_file:{keys}", "-r", str(capture)]
     ours = [str(capture), "--keylog", str(keys)]
-    print("| Carrier | Workload | `check` | tshark with Lua | Ratio |\n" + "|---" * 5 + "|")
+    print("| Carrier | Workload | `check` | tshark with Lua | Ratio | tshark's frames |\n" + "|---" * 6 + "|")
     for carrier in _ALPN:
         for kind in _SIZES:
             frames = write(carrier, kind, f"{folder}/run", scale)
             if len(subprocess.check_output([*NNRPDUMP, "read", *ours, "-e", "type"]).split()) != frames:
                 sys.exit(f"{carrier} {kind}: read did not list the {frames} frames")
             layers = subprocess.check_output([*tshark, "-Tfields", "-eframe.protocols"], stderr=subprocess.DEVNULL)
-            if b":peer" not in layers:
+            if not (shown := layers.count(b":peer")):
                 sys.exit(f"{carrier} {kind}: tshark did not decrypt the capture")
             mine, theirs = (
                 measure(command, _RUNS).seconds for command in ([*NNRPDUMP, "check", *ours], [*tshark, "-Y", "peer"])
             )
             workload = f"{kind}, {frames:,} frames, {capture.stat().st_size / 1e6:.0f} MB"
-            print(
-                f"| {carrier.upper()} | {workload} | {mine:.2f} s | {theirs:.2f} s | {theirs / mine:.1f} |", flush=True
-            )
+            cells = carrier.upper(), workload, f"{mine:.2f} s", f"{theirs:.2f} s", f"{theirs / mine:.1f}", f"{shown:,}"
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

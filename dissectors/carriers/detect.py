@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _ENOUGH_TO_TELL = 8
 _KEPT_WHILE_SEARCHING = 32  # so that a mark split between two chunks is found
 _KEPT_FOR_THE_PEERS_ANSWER = 4096
+_UNMASKED_THROUGHOUT = 128 * 1024
 _LONGEST_TLS_RECORD = 18 * 1024
 # A hello, an alert, or data where the capture began late.
 _TLS_OPENING = re.compile(rb"\x16\x03[\x00-\x04][\x00-\x40].[\x01\x02]|[\x14-\x17]\x03\x03[\x00-\x41]", re.DOTALL)
@@ -45,7 +46,7 @@ def _shows_nnrp(data: bytes) -> bool:
     at = data.find(SIGNATURE)
     while at >= 0 and data[at : at + 8] not in BY_LEAD:
         at = data.find(SIGNATURE, at + 1)
-    return at >= 0 or websocket_frames.shows_websocket(data)
+    return at >= 0
 
 
 def _start_nnrp(detector: "Detector") -> Pair:
@@ -65,7 +66,7 @@ def _shows_tls(data: bytes) -> bool:
 def _start_tls(detector: "Detector") -> Pair:
     from dissectors.carriers.tls import Tls
 
-    return Tls(detector).sides
+    return Tls(detector).receivers()
 
 
 NNRP = Carrier(opens_nnrp, _shows_nnrp, _start_nnrp)
@@ -158,8 +159,10 @@ class Detector:
             if carrier.appears_in(side.early):
                 self._hand_over(carrier)
                 return
-        if websocket_frames.is_compressed_message(chunk):
-            self.seems_compressed = True
+        # Unmasking at every offset is slow, so in a long stream it is tried only where a sender's write begins.
+        searched = side.early if side.missing < _UNMASKED_THROUGHOUT else chunk[:_KEPT_WHILE_SEARCHING]
+        self.seems_compressed = websocket_frames.is_compressed_message(chunk)
+        if self.seems_compressed or websocket_frames.shows_websocket(searched):
             self._hand_over(NNRP)
             return
         record = _TLS_DATA.search(side.early, max(0, len(side.early) - _LONGEST_TLS_RECORD))

@@ -15,6 +15,7 @@ class KeyLog:
 
     def __init__(self) -> None:
         self.name: str | None = None  # of the file that is followed
+        self.revision = 0
         self.on_added: Callable[[], None] | None = None
         self._handshakes: OrderedDict[bytes, dict[str, bytes]] = OrderedDict()
 
@@ -30,6 +31,7 @@ class KeyLog:
             self.on_added()
 
     def learn(self, text: bytes) -> None:
+        self.revision += 1
         # The format is ASCII, so without its zero bytes UTF-16 is too.
         for match in re.finditer(_LINE, text.replace(b"\0", b"").replace(b"\r", b"\n")):
             label, random, secret = (word.decode() for word in match.groups())

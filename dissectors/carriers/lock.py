@@ -14,6 +14,7 @@ from dissectors.rules import capture
 
 Step = Callable[[], bool]  # False if it lacks a secret, in which case it has changed nothing
 _COST_OF_HOLDING = 1000
+_COST_OF_A_CONNECTION = 16_000
 _PROXY = "the native SDK logs no secrets, so between two native peers use `nnrpdump proxy`"
 
 
@@ -58,6 +59,7 @@ class Lock:
         self.queue: deque[tuple[Step, Stamp, int]] = deque()
         self._ledger = Ledger.of(context)
         self._wanted = ""
+        self._tried_with = -1  # the revision of the key log that the first waiting step last failed with
         self._since: int | None = None
 
     def secret(self, label: str, size: int | None = None) -> bytes | None:
@@ -69,17 +71,23 @@ class Lock:
 
     def run(self, step: Step, size: int = 0) -> None:
         """Takes the step now if it can, and else once the secrets are there."""
-        if self.closed or (self.retry() and step()) or self.closed:
+        is_next = not self.queue or self.retry()
+        if self.closed or (is_next and step()):
             return
         if not self.queue:
             self._since = self.context.time
             self.context.wait(self)
+            size += _COST_OF_A_CONNECTION
         self.queue.append((step, self.context.stamp(), size + _COST_OF_HOLDING))
         self._ledger.hold(self, size + _COST_OF_HOLDING)
 
     def retry(self) -> bool:
         """Whether nothing waits any more."""
         context, queue, now = self.context, self.queue, self.context.stamp()
+        context.keys.refresh()
+        if queue and self._tried_with == context.keys.revision:
+            return False
+        self._tried_with = context.keys.revision
         while queue:
             step, stamp, size = queue[0]
             context.restore(stamp)
@@ -129,7 +137,9 @@ class Lock:
         self.context.done(self)
         if reason:
             self._report(reason, stamp)
-        self._abandon()
+        # Dropping the callback frees the connection now, where a cycle would wait for a rare full collection.
+        abandon, self._abandon = self._abandon, lambda: None
+        abandon()
 
     def _report(self, reason: Reason, stamp: Stamp) -> None:
         conn, name = self.conn, self.handshake.server_name

@@ -117,7 +117,7 @@ class Quic:
         return by_path if by_path and by_path[0] is route[0] else route
 
     def _start(self, key: bytes) -> tuple[_Entry, QuicConnection]:
-        if len(self._open) >= limits.OPEN_CONNECTIONS:
+        if len(self._open) >= limits.QUIC_OPEN_CONNECTIONS:
             self._close_idle()
         connection = QuicConnection(self, Connection("quic", endpoints(key), self.context.origin))
         entry = self._open[connection] = _Entry(connection)
@@ -141,7 +141,9 @@ class Quic:
             entry.was_active = False
         dropped = ranked[: max(1, len(ranked) // 10)]
         if count := sum(connection.conn.is_nnrp for connection in dropped):
-            message = f"more than {limits.OPEN_CONNECTIONS:,} connections are open; stopped following {count:,}"
+            message = (
+                f"more than {limits.QUIC_OPEN_CONNECTIONS:,} QUIC connections are open; stopped following {count:,}"
+            )
             self.context.event("limit", None, None, "too many open connections", capture.LIMIT.finding(message))
         for connection in dropped:
             connection.lock.last_chance()

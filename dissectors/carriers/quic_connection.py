@@ -68,6 +68,9 @@ class QuicConnection:
             else:
                 return
 
+    def learn_id(self, sender: int, connection_id: bytes) -> None:
+        self.table.learn_id(self, sender, connection_id)
+
     def restart(self, first_id: bytes) -> None:
         """The client starts its handshake, or starts it again after a Retry."""
         self.first_id = first_id
@@ -132,12 +135,13 @@ class QuicConnection:
         self.table.retire(self)
         for peer in self.peers:
             peer.sender.finish(Ending.STOPPED)
+        self._keys.clear()
         if not self._has_ended:
             self.context.end_connection(self.conn, "stopped", None)
 
     def _long(self, side: int, header: LongHeader, packet: bytes) -> None:
         peer, kind = self.peers[side], header.kind
-        self.table.learn_id(self, 1 - side, header.source)
+        self.learn_id(1 - side, header.source)
         if kind is Kind.RETRY:
             return
         if kind is Kind.HANDSHAKE:
@@ -172,6 +176,11 @@ class QuicConnection:
     def _short(self, side: int, data: bytes) -> bytes | None:
         """Takes the first packet, and returns the rest of the datagram; None if the secret is missing."""
         peer = self.peers[side]
+        # Nearly every datagram is one packet, and no larger than earlier packets.
+        is_usual = len(data) <= peer.largest_packet
+        if is_usual and (opened := peer.keys[0].open(data, 1 + (peer.id_size or 0), peer.sender.losses.expected)):
+            self._application_packet(peer, *opened)
+            return b""
         keys = peer.keys or (self.version and self._keys_for(side, None, self.version))
         if not keys:
             return self._without_key()
@@ -183,6 +192,7 @@ class QuicConnection:
                         peer.keys, peer.id_size, peer.opened = [key], id_size, True
                         if end < len(data):
                             peer.segment_size = end
+                        peer.largest_packet = max(peer.largest_packet, end)
                         self._application_packet(peer, *opened)
                         return data[end:]
         return self._unopened(peer, data)

@@ -11,6 +11,7 @@ _NEW_CONNECTION_ID, _PATH_FRAMES, _TRANSPORT_CLOSE, _APPLICATION_CLOSE = 0x18, (
 _DATAGRAM, _DATAGRAM_WITH_LENGTH = 0x30, 0x31
 _RESET_TOKEN_PARAMETER = 2
 RESET_TOKEN_SIZE = 16
+_OVERRUN = "a frame that runs past the end of its packet"
 _NOT_PADDING = re.compile(rb"[^\0]")
 # Frames that are only so many integers. 0x1f and 0xaf belong to the acknowledgement frequency draft, which quinn sends.
 _INTEGERS = {0x01: 0, 0x05: 2, 0x10: 1, 0x11: 2, 0x12: 1, 0x13: 1, 0x14: 1, 0x15: 2, 0x16: 1, 0x17: 1, 0x19: 1}
@@ -29,39 +30,65 @@ class Handler(Protocol):
 
 def walk(payload: bytes, handler: Handler) -> str | None:
     """Returns what stopped it, if it did not reach the end."""
-    buffer, size = Buffer(data=payload), len(payload)
-    integer, take = buffer.pull_uint_var, buffer.pull_bytes
+    at, size = 0, len(payload)
     try:
-        while not buffer.eof():
-            kind = integer()
+        while at < size:
+            kind = payload[at]
             if kind & ~7 == _STREAM:
-                stream_id, offset = integer(), integer() if kind & _HAS_OFFSET else 0
-                data = take(integer() if kind & _HAS_LENGTH else size - buffer.tell())
-                handler.stream(stream_id, offset, data, bool(kind & _FIN))
+                stream_id, at = _integer(payload, at + 1)
+                offset, at = _integer(payload, at) if kind & _HAS_OFFSET else (0, at)
+                length, start = _integer(payload, at) if kind & _HAS_LENGTH else (size - at, at)
+                at = start + length
+                if at <= size:
+                    handler.stream(stream_id, offset, payload[start:at], bool(kind & _FIN))
             elif kind in (_ACK, _ACK_ECN):
-                last, _, more_ranges, length = integer(), integer(), integer(), integer()
-                handler.acknowledged(last - length, last)
-                for _ in range(more_ranges):
-                    last, length = last - length - integer() - 2, integer()
-                    handler.acknowledged(last - length, last)
-                for _ in range(3 if kind == _ACK_ECN else 0):
-                    integer()
+                at = _acknowledgement(payload, at, handler)
             elif kind == _PADDING:
-                following = _NOT_PADDING.search(payload, buffer.tell())
-                buffer.seek(following.start() if following else size)
-            elif kind in _INTEGERS:
-                for _ in range(_INTEGERS[kind]):
-                    integer()
-            elif not _rare_frame(kind, buffer, handler):
-                return f"a frame of the unknown type 0x{kind:x}"
-    except BufferReadError:
-        return "a frame that runs past the end of its packet"
-    return None
+                following = _NOT_PADDING.search(payload, at)
+                at = following.start() if following else size
+            else:
+                buffer = Buffer(data=payload)
+                buffer.seek(at)
+                if not _rare_frame(kind := buffer.pull_uint_var(), buffer, handler):
+                    return f"a frame of the unknown type 0x{kind:x}"
+                at = buffer.tell()
+    except (BufferReadError, EOFError):
+        return _OVERRUN
+    return _OVERRUN if at > size else None
+
+
+def _integer(data: bytes, at: int) -> tuple[int, int]:
+    """A variable-length integer, and where it ends. It spares the two common frames a `Buffer`."""
+    first = data[at] if at < len(data) else 0xFF
+    if first < 0x40:
+        return first, at + 1
+    size = 1 << (first >> 6)
+    if at + size > len(data):
+        raise EOFError
+    return int.from_bytes(data[at : at + size]) & (1 << 8 * size - 2) - 1, at + size
+
+
+def _acknowledgement(payload: bytes, at: int, handler: Handler) -> int:
+    has_counts = payload[at] == _ACK_ECN
+    last, at = _integer(payload, at + 1)
+    more_ranges, at = _integer(payload, _integer(payload, at)[1])  # after the delay
+    for left in range(more_ranges, -1, -1):
+        length, at = _integer(payload, at)
+        handler.acknowledged(last - length, last)
+        if left:
+            gap, at = _integer(payload, at)
+            last -= length + gap + 2
+    for _ in range(3 * has_counts):
+        at = _integer(payload, at)[1]
+    return at
 
 
 def _rare_frame(kind: int, buffer: Buffer, handler: Handler) -> bool:
     integer, take = buffer.pull_uint_var, buffer.pull_bytes
-    if kind == _CRYPTO:
+    if kind in _INTEGERS:
+        for _ in range(_INTEGERS[kind]):
+            integer()
+    elif kind == _CRYPTO:
         handler.crypto(integer(), take(integer()))
     elif kind == _RESET_STREAM:
         handler.reset(integer(), integer(), integer())

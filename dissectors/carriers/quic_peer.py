@@ -1,6 +1,6 @@
 """One peer of a QUIC connection, as the handler of the frames that it sends."""
 
-from collections import deque
+import weakref
 from typing import TYPE_CHECKING
 
 from dissectors.carriers.handshake import HandshakeReader
@@ -18,14 +18,15 @@ _TOKENS_KEPT = 16
 
 class Peer:
     def __init__(self, connection: "QuicConnection", side: int) -> None:
-        self.connection, self.side = connection, side
+        self.connection: QuicConnection = weakref.proxy(connection)  # so that a closed one is freed at once
+        self.side = side
         self.sender = Sender(connection.content, side, connection.table.load)
         self.keys: list[PacketKey] = []  # the traffic key, once it has opened a packet
         self.id_size: int | None = None  # of the ids in its short headers
-        self.segment_size = 0
+        self.segment_size = self.largest_packet = 0
         self.opened = False
         self.failures = 0
-        self.reset_tokens: deque[bytes] = deque(maxlen=_TOKENS_KEPT)
+        self.reset_tokens: list[bytes] = []
         self.expected = dict.fromkeys((Kind.INITIAL, Kind.HANDSHAKE), 0)
         self._crypto: dict[Kind, Stream] = {}
         self._level: Kind | None = None  # of the packet in hand; None for application data
@@ -69,8 +70,8 @@ class Peer:
             stream.receive(offset, data)
 
     def new_id(self, connection_id: bytes, reset_token: bytes) -> None:
-        self.reset_tokens.append(reset_token)
-        self.connection.table.learn_id(self.connection, 1 - self.side, connection_id)
+        self.reset_tokens = [*self.reset_tokens[-_TOKENS_KEPT:], reset_token]
+        self.connection.learn_id(1 - self.side, connection_id)
 
     def close(self, code: int, by_application: bool, reason: bytes) -> None:
         if not self.connection.lock.closed:

@@ -22,14 +22,17 @@ class Tls:
         self.conn.transport = "tls"
         self.lock = Lock(self.context, self.conn, "TLS", self._abandon)
         self.lock.insist = detector.insist
-        self.inner: Pair = detector.above(self._attach).sides
-        self._directions = Direction(self, 0), Direction(self, 1)
-        self.sides = Records(self._directions[0]), Records(self._directions[1])
+        self._inside = detector.above(self._attach)
+        self.inner: Pair = self._inside.sides
+        self._directions = [Direction(self, 0), Direction(self, 1)]
         self._early: list[tuple[bytes, Stamp]] = []
         self._early_bytes = 0
         self._endings: dict[int, tuple[Ending, Stamp]] = {}  # by side, in the order in which they came
         self._transport_open = {0, 1}
         self._owes_end = False  # the transport ended while the secrets were awaited, and so took it for foreign
+
+    def receivers(self) -> Pair:
+        return Records(self._directions[0]), Records(self._directions[1])
 
     def early_data(self, side: int, content: bytes) -> None:
         """Held until the server accepts it: a client sends again what was refused."""
@@ -65,7 +68,7 @@ class Tls:
 
     def direction_ended(self, side: int, ending: Ending, explained: bool) -> None:
         self._endings[side] = ending, self.context.stamp()
-        is_last = len(self._endings) == len(self._directions)
+        is_last = len(self._endings) == len(self.inner)
         if is_last and any(direction.is_stuck for direction in self._directions):
             self.lock.give_up(WRONG_KEY)
         elif is_last and self.lock.handshake.client_random is None:
@@ -97,13 +100,14 @@ class Tls:
 
     def _abandon(self) -> None:
         inner, self.inner = self.inner, (IGNORE, IGNORE)
-        for direction in self._directions:
-            self.context.done(direction)
+        while self._directions:
+            self.context.done(self._directions.pop())
+        self._inside.attach = lambda receivers: None  # or a cycle would keep all this until a full collection
         if self.conn.is_nnrp:
             for side in {0, 1} - self._endings.keys():
                 inner[side].end(Ending.STOPPED)
             if self._owes_end:
                 self._owes_end = False
                 self.context.end_connection(self.conn, "stopped", None)
-        elif self._transport_open:
+        else:
             self.detector.attach(None)

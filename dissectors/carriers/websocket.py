@@ -1,5 +1,6 @@
 """WebSocket after its upgrade: from frames to messages, across whatever the capture lost."""
 
+from collections import deque
 from collections.abc import Callable
 
 from dissectors import limits, text
@@ -79,6 +80,7 @@ class _Direction:
         self._unreadable_run = False  # the last compressed message could not be inflated either
         self._masking_reported = False
         self._hunt: MessageHunt | None = None
+        self._replay: deque[tuple[bytes, Stamp]] | None = None
         self._late: tuple[Stamp, int] | None = None  # a late start, which is a loss only if bytes are skipped
 
     def data(self, chunk: bytes) -> None:
@@ -245,22 +247,31 @@ class _Direction:
         self._hunt = MessageHunt(self.conn.roles[self.side] == "client" if known else None, compressed)
 
     def _resolve(self, *, paused: bool = False, ended: bool = False) -> None:
+        """A loop, as the bytes that a hunt gives back can hold a fault that starts the next."""
+        if self._replay is not None:
+            return
         context, now = self.context, self.context.stamp()
-        while (hunt := self._hunt) and self.socket.is_nnrp is not False:
+        replay: deque[tuple[bytes, Stamp]] = deque()
+        self._replay = replay
+        while self.socket.is_nnrp is not False and (self._hunt or replay):
+            hunt = self._hunt
             if self.conn.is_nnrp and not self.socket.is_nnrp:
                 self.socket.decide(False)  # the stream has proved to be bare frames
-            elif hunt.search(paused=paused, ended=ended):
+            elif hunt and hunt.search(paused=paused and not replay, ended=ended and not replay):
                 self._hunt = None
-                context.done(self)
                 self.socket.decide(True)
                 self._report_late(hunt.skipped)
-                for chunk, stamp in hunt.replay():
-                    context.restore(stamp)
-                    self.data(chunk)
-                context.restore(now)
+                replay.extendleft(reversed(list(hunt.replay())))
+            elif replay:
+                chunk, stamp = replay.popleft()
+                context.restore(stamp)
+                self.data(chunk)
             else:
-                (context.wait if hunt.has_candidate and not paused else context.done)(self)
-                return
+                break
+        self._replay = None
+        context.restore(now)
+        is_waiting = self._hunt and self._hunt.has_candidate and not paused and self.socket.is_nnrp is not False
+        (context.wait if is_waiting else context.done)(self)
 
     def _report_late(self, skipped: int) -> None:
         late, self._late = self._late, None

@@ -5,7 +5,6 @@ websockets' own parser is an endpoint's: it stops for good at the first fault, a
 
 import re
 import zlib
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from dissectors.protocol.catalogue import BY_LEAD, MAGIC
@@ -83,11 +82,12 @@ def opens_nnrp(data: bytes | bytearray, header: Header) -> bool | None:
 def candidates(data: bytes, compressed: bool) -> list[int]:
     """Where frames may start that open an NNRP message, in order."""
     # A masked payload's first four bytes are the key, which stands just before them, XOR the magic.
-    size = max(0, len(data) - 4)
-    unmasked = (int.from_bytes(data[:size]) ^ int.from_bytes(data[4:])).to_bytes(size)
+    number = int.from_bytes(data, "little")
+    unmasked = (number ^ number >> 32).to_bytes(len(data), "little")[:-4]
     starts = {match.start() for match in _OPENS_COMPRESSED.finditer(data)} if compressed else set()
     for view, masked in ((data, 0), (unmasked, 0x80)):
-        for found in _occurrences(view, MAGIC):
+        found = -1
+        while (found := view.find(MAGIC, found + 1)) >= 0:
             for header_size, lengths in ((2, range(126)), (4, (126,)), (10, (127,))):
                 at = found - header_size
                 if at >= 0 and data[at] & ~FINAL == BINARY and data[at + 1] ^ masked in lengths:
@@ -96,18 +96,11 @@ def candidates(data: bytes, compressed: bool) -> list[int]:
 
 
 def shows_websocket(data: bytes) -> bool:
-    headers = (read_header(data, at) for at in candidates(data, compressed=False))
-    return any(header and opens_nnrp(data, header) for header in headers)
+    starts = candidates(data, compressed=False)
+    return bool(starts) and any((header := read_header(data, at)) and opens_nnrp(data, header) for at in starts)
 
 
 def is_compressed_message(chunk: bytes) -> bool:
     """Whether a sender's write looks like a compressed frame. Searching every offset for one would be too slow."""
     header = read_header(chunk, 0) if chunk[0] & ~FINAL == COMPRESSED | BINARY else None
     return bool(header and ((header.bits & FINAL and header.end == len(chunk)) or opens_nnrp(chunk, header)))
-
-
-def _occurrences(data: bytes, mark: bytes) -> Iterator[int]:
-    at = data.find(mark)
-    while at >= 0:
-        yield at
-        at = data.find(mark, at + 1)

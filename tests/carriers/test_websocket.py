@@ -229,6 +229,12 @@ def test_a_frame_that_breaks_websocket(bad):
     assert (got.turns, got.rules) == (TALK, ["websocket.protocol"])
 
 
+def test_a_stream_of_faults_takes_no_deep_recursion():
+    run = b"\x83\x00" + raw(S, frame("PING"))[1] + b"\x89\x00" * 70
+    got = read(tcp([*websocket(TALK), (S, run * 320)], 64000))
+    assert (len(got.frames), got.rules.count("websocket.protocol")) == (len(TALK) + 320, 320)
+
+
 def test_a_client_that_does_not_mask_is_told_once():
     got = read(tcp([*Peers().turns, *((side, raw(S, data)[1]) for side, data in TALK)]))
     assert (got.turns, got.rules) == (TALK, ["websocket.protocol"])

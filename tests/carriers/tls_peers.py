@@ -1,6 +1,6 @@
 """TLS traffic, written in memory by OpenSSL.
 
-Python's ssl module cannot choose a TLS 1.3 suite or group, pad, update keys or send early data, so those go through ctypes.
+What the ssl module cannot do goes through ctypes: TLS 1.3 suites and groups, padding, key updates and early data.
 """
 
 import ctypes

@@ -6,10 +6,11 @@ from tests.support import C
 
 TALK = talk(1)
 HELLO, SOUND = TALK[0][1], websocket(TALK)
+HALVED = websocket([(C, HELLO[:50]), (C, HELLO[50:]), *TALK[1:]])
 RESERVED_OPCODE = C, b"\x83\x80mask"
 
 EXAMPLES = [
-    Example("websocket.message", websocket([(C, HELLO[:50]), (C, HELLO[50:]), *TALK[1:]]), SOUND),
-    Example("websocket.protocol", [*SOUND, RESERVED_OPCODE], SOUND),
+    Example("websocket.message", pcap(tcp(HALVED)), pcap(tcp(SOUND))),
+    Example("websocket.protocol", pcap(tcp([*SOUND, RESERVED_OPCODE])), pcap(tcp(SOUND))),
     Example("capture.encrypted", pcap(tcp(Tls().send(TALK).turns)), pcap(tcp(TALK))),
 ]
