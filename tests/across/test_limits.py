@@ -78,6 +78,11 @@ def test_a_limit_is_reported_once_and_accuses_nobody(steps):
     assert rules_of(analyse(UNBOUNDED + steps)) == ["capture.limit"]
 
 
+def test_submits_whose_answers_are_not_captured_reach_no_limit():
+    steps = [step for step in UNBOUNDED + submits(MANY) if step[0] == C]
+    assert rules_of(analyse(steps, heard=[True, False])) == ["capture.partial"]
+
+
 def test_ended_operations_reach_no_limit_and_their_ids_stay_taken():
     steps = UNBOUNDED + finished(MANY)
     assert rules_of(analyse([*steps, about("CANCEL", 1, 1)])) == []

@@ -28,7 +28,7 @@ NO_MISMATCH_ERROR = Rule(
 )
 
 _HARD = r.CAPABILITY_FLAGS.values["hard_requirement"]
-_MISMATCH_ERRORS = {r.ERROR_CODE.values[name] for name in ("unsupported_capability", "profile_unsupported")}
+_UNRELATED_ERRORS = {r.ERROR_CODE.values[name] for name in ("frame_expired", "frame_cancelled", "server_busy")}
 MISMATCH_DROP = r.DROP_REASON_CODE.values["capability_mismatch"]
 
 
@@ -92,8 +92,8 @@ def _check_answer(
 
 
 def is_mismatch(error_code: int) -> bool:
-    """An application's own code may well be one."""
-    return error_code in _MISMATCH_ERRORS or error_code not in r.ERROR_CODE.names
+    """The spec names no code for it, so any will do that is not plainly about something else."""
+    return error_code not in _UNRELATED_ERRORS
 
 
 def note_mismatch(dialogue: Dialogue, frame: Frame) -> None:

@@ -105,7 +105,8 @@ def submit(session: Session, frame: Frame) -> Operation:
         ledger.rest(session, operation, frame)
     else:
         session.last_submit = frame_id, frame.number
-        ledger.start(session, operation, frame)
+        # Its end can be waited for only if the other direction is being captured.
+        (ledger.start if frame.conn.heard[1 - frame.side] else ledger.rest)(session, operation, frame)
     return operation
 
 
