@@ -65,7 +65,6 @@ class Direction:
         self._changed_cipher = False
         self._keys: dict[tuple[int, bytes, int | None], list[Key13]] = {}
         self._hole: _Hole | None = None
-        self._last_order = 0
 
     @property
     def is_stuck(self) -> bool:
@@ -94,9 +93,7 @@ class Direction:
 
     def lose(self, size: int | None, loss: Loss, records: int | None) -> bool:
         if self._hole is None:
-            # The packet that shows a loss can hold the peer's answer to what was lost.
-            time, packet, order = self.context.stamp()
-            self._hole = _Hole((time, packet, max(order - 1, self._last_order)), loss)
+            self._hole = _Hole(self.context.stamp(), loss)
             self.context.wait(self)
         hole = self._hole
         hole.size = None if size is None or hole.size is None else hole.size + size
@@ -222,7 +219,6 @@ class Direction:
             if self.key.stage == EARLY:
                 self.tls.early_data(self.side, content)
             elif content:
-                self._last_order = self.context.order
                 self.tls.inner[self.side].data(content)
         elif kind == HANDSHAKE:
             self._reader.data(content)
