@@ -1,6 +1,7 @@
 """Budgets: the ceilings in force, what has been spent of them, and the shortcuts that a submit allows."""
 
-from dataclasses import dataclass, field, replace
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from dissectors import text
 from dissectors.findings import ERROR, WARNING, Rule
@@ -57,8 +58,7 @@ _BUDGET_EXCEEDED = r.DROP_REASON_CODE.values["budget_exceeded"]
 _NO_MODEL = "cost model", 0
 
 
-@dataclass(frozen=True, slots=True)
-class Ceiling:
+class Ceiling(Struct, frozen=True, gc=False):
     amount: int
     number: int  # the update that last changed it
     firm: bool  # False after increments alone, which add to an amount that the wire has not shown
@@ -66,8 +66,7 @@ class Ceiling:
     deltas_before: int = 0
 
 
-@dataclass(slots=True)
-class Budget:
+class Budget(Struct, gc=False):
     since: int
     side: int  # who set it; the other side spends
     ceilings: dict[str, Ceiling] = field(default_factory=dict)

@@ -1,7 +1,8 @@
 """The answers to an openai-compatible/1 request: its events, its tool calls and its result."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from dissectors import limits, text
 from dissectors.bodies import openai, regions
@@ -38,8 +39,7 @@ _CALL = "response.tool_call."
 _SHOWN = 40
 
 
-@dataclass(slots=True)
-class Chat:
+class Chat(Struct, gc=False):
     emitted: int = 0  # body bytes of its events
     deltas: int = 0  # of text
     usage: int | None = None  # output tokens, as the server counts them

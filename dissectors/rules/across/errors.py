@@ -1,5 +1,7 @@
 """ERROR, ERROR_RECOVERABLE and CLOSE. They break no rule, but each answers something that would else be a hang."""
 
+from msgspec.structs import replace
+
 from dissectors.protocol import registries as r
 from dissectors.records import Frame
 from dissectors.rules.across import caches, negotiation, sessions
@@ -49,7 +51,7 @@ def _answer_hello(dialogue: Dialogue, frame: Frame) -> None:
 def _answer_open(dialogue: Dialogue) -> None:
     """It may answer the oldest open or not, so the next ack is no longer sure to be for the next one."""
     dialogue.shuffled |= not (dialogue.opens or dialogue.conn.ordered)
-    dialogue.opens = tuple(request._replace(sound=False) for request in dialogue.opens[1:])
+    dialogue.opens = tuple(replace(request, sound=False) for request in dialogue.opens[1:])
 
 
 def _answer_operation(session: Session, frame: Frame, frame_id: int) -> None:

@@ -1,6 +1,6 @@
 """Capability offers and their answers, which are frames of one type: an answer is one that finds an offer waiting."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from dissectors import limits
 from dissectors.bodies.capabilities import tokens_of
@@ -32,7 +32,7 @@ _UNRELATED_ERRORS = {r.ERROR_CODE.values[name] for name in ("frame_expired", "fr
 MISMATCH_DROP = r.DROP_REASON_CODE.values["capability_mismatch"]
 
 
-class _Offer(NamedTuple):
+class _Offer(Struct, frozen=True, gc=False):
     anchor: Anchor
     profile: int
     tokens: frozenset[str] | None  # None where the frame is faulty

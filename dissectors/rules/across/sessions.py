@@ -1,6 +1,6 @@
 """Sessions: which are open, and the requests that open, resume, move and close them."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from dissectors import limits
 from dissectors.findings import ERROR, WARNING, Rule
@@ -84,7 +84,7 @@ _OUTLIVING = ("ERROR", "CLOSE")
 _MISSED = ("FRAME_SUBMIT", "RESULT_PUSH", "RESULT_DROP", "RESULT_DROP_REASON", "OBJECT_DECLARE", "SESSION_CLOSE_ACK")
 
 
-class _Closed(NamedTuple):
+class _Closed(Struct, frozen=True, gc=False):
     number: int
     side: int  # of the ack
     was_busy: bool

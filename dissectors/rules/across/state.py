@@ -8,10 +8,9 @@ An observer is not an endpoint, so every rule first asks what the capture can sh
 - A frame with an error gets no further finding, and nothing is held against later frames on its word.
 """
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from dissectors import limits, text
 from dissectors.findings import ERROR, Finding, Rule
@@ -30,7 +29,7 @@ UNSEEN = -1  # before the capture, or on another connection
 Mark = tuple[int, int, int]  # a sequence's last value, with the number and the side of the frame that held it
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True, gc=False):
     """A frame that waits for its ack."""
 
     anchor: Anchor
@@ -43,7 +42,7 @@ class Request(NamedTuple):
         return cls(Anchor(frame.number, frame.time), frame.side, frame.meta, not frame.findings or is_sound(frame))
 
 
-class Terms(NamedTuple):
+class Terms(Struct, frozen=True, gc=False):
     """What the hello's ack has set. A limit of 0 is none."""
 
     number: int
@@ -54,7 +53,7 @@ class Terms(NamedTuple):
     cache_bytes: int
 
 
-class Deadline(NamedTuple):
+class Deadline(Struct, frozen=True, gc=False):
     number: int
     type: str
     unix_ms: int
@@ -89,14 +88,13 @@ class DeclaredObject(Struct, gc=False, eq=False):
     delta: Mark | None = None
 
 
-class Credit(NamedTuple):
+class Credit(Struct, frozen=True, gc=False):
     operations: int
     number: int
     field: str
 
 
-@dataclass(eq=False, slots=True)
-class Unanswered:
+class Unanswered(Struct, eq=False):
     """What a connection's sessions have left without an answer: the first few in words, and how many more."""
 
     names: list[str] = field(default_factory=list)
@@ -105,8 +103,7 @@ class Unanswered:
     more_findings: int = 0
 
 
-@dataclass(eq=False, slots=True)
-class Dialogue:
+class Dialogue(Struct, eq=False):
     """One connection. It is `Connection.state`."""
 
     conn: Connection
@@ -163,8 +160,7 @@ class Dialogue:
         self.opens = tuple(request for request in self.opens if request.side == side)
 
 
-@dataclass(eq=False, slots=True)
-class Session:
+class Session(Struct, eq=False):
     """One life of a session id. Id 0 stands for the frames that name no session."""
 
     dialogue: Dialogue
