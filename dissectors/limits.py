@@ -13,6 +13,7 @@ STRAY_BYTES_KEPT = 64 * 1024
 
 # How long output waits for missing bytes or a resynchronisation before it goes on without them.
 PATIENCE_NS = 1_000_000_000
+FILE_PATIENCE_NS = 60 * PATIENCE_NS  # in a file, nobody is watching the clock
 PATIENCE_BYTES = 16 * MIB
 
 HEX_TEXT_BYTES = 64 * MIB

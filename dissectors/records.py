@@ -63,7 +63,7 @@ class Frame(Struct, gc=False, eq=False):
     side: int
     time: int | None
     packet: int | None
-    order: int  # where it sorts among records that were delivered late
+    order: float  # where it sorts among records that were delivered late
     type: MessageType
     flags: int
     meta_len: int
@@ -132,7 +132,7 @@ class Event(Struct, eq=False):
     side: int | None  # whose bytes, or who hung up
     time: int | None
     packet: int | None
-    order: int
+    order: float
     origin: int | None
     text: str  # the event's line
     findings: tuple[Finding, ...] = ()
@@ -159,7 +159,7 @@ def decode_frame(
     data: bytes,
     conn: Connection,
     side: int = 0,
-    stamp: tuple[int | None, int | None, int] = (None, None, 0),
+    stamp: tuple[int | None, int | None, float] = (None, None, 0),
     rest: list[bytes] | None = None,
 ) -> Frame:
     """A frame from at least a whole header, however wrong or short the remainder is. No rule is run."""

@@ -98,7 +98,7 @@ def meaning(field: Field, value: int) -> str:
 def describe(field: Field, value: int, names: bool = True) -> str:
     """The value with what it stands for: `user_cancelled (1)`, `500 ms`, `65536 (64 KiB)`."""
     digits, words = number(field, value), meaning(field, value)
-    if not words or (field.registry and not names):
+    if words in ("", digits) or (field.registry and not names):
         return digits
     if field.name == "magic" or (field.unit is Unit.RATE_X100 and not value):
         return words if value else digits

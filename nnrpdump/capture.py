@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from os.path import isfile
 
-from dissectors import text
+from dissectors import limits, text
 from dissectors.carriers.network import Packet
 from dissectors.carriers.stream import Ending
 from dissectors.dissector import Dissector
@@ -52,6 +53,8 @@ class Capture:
     def batches(self) -> Iterator[list[Record]]:
         source = self.source
         if source.paths:
+            if all(map(isfile, source.paths)):
+                self.dissector.context.patience_ns = limits.FILE_PATIENCE_NS
             return self.dissect(files.read_files(source.paths, self.on_progress))
         return self._streams()
 

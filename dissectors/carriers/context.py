@@ -16,7 +16,7 @@ from dissectors.carriers.keylog import KeyLog
 from dissectors.findings import Finding
 from dissectors.records import Connection, Event, EventKind, Outcome, Record
 
-Stamp = tuple[int | None, int | None, int]  # time, packet, order
+Stamp = tuple[int | None, int | None, float]  # time, packet, order
 _ORDER = attrgetter("order")
 _PACKET_OVERHEAD = 1000  # about what a small packet's frame costs to hold
 
@@ -27,7 +27,7 @@ class Waiter(Protocol):
 
 
 class _Wait(NamedTuple):
-    order: int
+    order: float
     until_time: int | None
     until_volume: int
 
@@ -36,9 +36,10 @@ class Context:
     def __init__(self, keys: KeyLog | None = None, nnrp_ports: Collection[int] = ()) -> None:
         self.keys = keys or KeyLog()
         self.nnrp_ports = nnrp_ports
+        self.patience_ns = limits.PATIENCE_NS
         self.time: int | None = None
         self.packet: int | None = None
-        self.order = 0
+        self.order: float = 0  # the packet number, and a fraction where a layer delivers out of turn
         self.origin: int | None = None
         self.out: list[Record] = []
         self.waits: dict[Waiter, _Wait] = {}
@@ -73,7 +74,7 @@ class Context:
 
     def wait(self, waiter: Waiter) -> None:
         if waiter not in self.waits:
-            until = None if self.time is None else self.time + limits.PATIENCE_NS
+            until = None if self.time is None else self.time + self.patience_ns
             self.waits[waiter] = _Wait(self.order, until, self._volume + limits.PATIENCE_BYTES)
             self._disordered = True
 

@@ -12,7 +12,7 @@ _COST_OF_HOLDING = 400
 class Piece(NamedTuple):
     offset: int
     packet_number: int
-    order: int
+    order: float
     data: bytes
     stamp: Stamp
 
@@ -26,7 +26,7 @@ class Stream:
         self.final_size: int | None = None
         self.was_reset = False
         self.last_packet = -1  # the highest packet number among the pieces that have been delivered
-        self.floor = 0  # nothing may be ordered before what has been delivered
+        self.floor: float = 0  # nothing may be ordered before what has been delivered
 
     def receive(self, offset: int, data: bytes, packet_number: int = 0) -> None:
         context = self.context

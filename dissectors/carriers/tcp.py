@@ -25,6 +25,7 @@ class Tcp:
         self._retired: dict[bytes, int | None] = {}  # where a closed stream ended; None for a foreign one
         self._holding: dict[Flow, int] = {}
         self._held_bytes = 0
+        self._done: list[Flow] = []  # retired, but perhaps still at work further up the call stack
 
     def segment(self, key: bytes, seq: int, ack: int, flags: int, payload: bytes, cut: int, options: bytes) -> None:
         half = self.halves.get(key)
@@ -46,18 +47,24 @@ class Tcp:
         half.flow.segment(half, Segment(seq, ack, flags, payload, cut, self.context.stamp()))
         if self._held_bytes > limits.HELD_BYTES:
             self._shed_held_bytes()
+        while self._done:
+            self._done.pop().dismantle()
 
     def finish(self, ending: Ending) -> None:
         for flow in self._flows():
             flow.close(ending)
 
     def retire(self, flow: Flow, *, foreign: bool = False) -> None:
+        if flow.retired:
+            return
+        flow.retired = True
         self.context.done(flow)
         self.note_holding(flow, False)
         for key, half in zip(flow.keys, flow.halves, strict=True):
             if self.halves.get(key) is half:
                 del self.halves[key]
                 self._retired[key] = half.next if half.started and not foreign else None
+        self._done.append(flow)
         if len(self._retired) > 2 * limits.REMEMBERED_CONNECTIONS:
             self._retired = dict(list(self._retired.items())[limits.REMEMBERED_CONNECTIONS // 2 :])
 

@@ -1,14 +1,16 @@
 """One TCP connection: its start, its end, and the order between its two directions.
 
-A segment that acknowledges bytes which the capture has not shown yet is deferred until they turn up or are given
+A segment that acknowledges bytes which the capture has not shown yet is held until they turn up or are given
 up, so that an answer never reaches the rules before its question.
 """
 
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from dissectors.carriers.context import Stamp
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
 from dissectors.carriers.tcp_half import ACK, FIN, RST, SEQ_MASK, SYN, Half, Segment
+from dissectors.protocol.catalogue import TYPES, lead
 from dissectors.records import Connection, Outcome
 
 if TYPE_CHECKING:
@@ -16,12 +18,14 @@ if TYPE_CHECKING:
 
 _EARLY_SEGMENTS = 16  # looked at, when there is no SYN, to find the lowest sequence number
 _NEAR = 1 << 24
+_STEP = 2**-20  # orders what one packet releases
+_HELLO = lead(TYPES["CLIENT_HELLO"])
 
 
 class Flow:
     __slots__ = (
-        "conn", "context", "described", "early", "floor", "halves", "hangup", "keys", "last", "reset_by", "swept",
-        "table",
+        "conn", "context", "described", "early", "halves", "hangup", "keys", "last", "order", "reset_by", "retired",
+        "swept", "table",
     )  # fmt: skip
 
     def __init__(self, table: "Tcp", keys: tuple[bytes, bytes], conn: Connection) -> None:
@@ -33,7 +37,8 @@ class Flow:
         self.hangup: tuple[Outcome, int, Stamp] | None = None
         self.reset_by: int | None = None
         self.last: Stamp = self.context.stamp()
-        self.floor = 0  # nothing may be ordered before the packet that last filled a hole
+        self.order: float = 0  # of the last delivery, which nothing later may sort before
+        self.retired = False
         self.swept = -1  # the bytes that had passed when idle connections were last looked for
 
     @property
@@ -88,12 +93,12 @@ class Flow:
         """Ends the flow now. `ending` applies to the directions that no FIN or RST has ended."""
         now = self.context.stamp()
         self._settle(final=True)
-        when = self.last if self.reset_by is not None else now
-        self.context.restore(when)
+        time, packet, order = self.last if self.reset_by is not None else now
+        self.context.restore((time, packet, max(order, self.order + _STEP)))
         for half in self.halves:
             missed_tail = half.lacks(half.acked) and self.conn.heard[half.side] and ending is not Ending.STOPPED
             if missed_tail and half.acked is not None:
-                half.skip_to(half.next + half.distance(half.acked), self.context)
+                half.skip_to(half.next + half.distance(half.acked), Loss.MISSED)
             if self.reset_by is None:
                 half.finish(ending)
             else:
@@ -104,6 +109,11 @@ class Flow:
             self.context.end_connection(self.conn, "stopped" if ending is Ending.STOPPED else "open", None)
         self.context.restore(now)
         self.table.retire(self)
+
+    def dismantle(self) -> None:
+        """Frees a retired flow now. The cycle collector runs too seldom to keep memory flat."""
+        for half in self.halves:
+            del half.peer, half.flow, half.receiver
 
     def _synchronise(self, half: Half, segment: Segment) -> None:
         if half.isn is None and not half.started:
@@ -118,6 +128,12 @@ class Flow:
 
     def _begin(self) -> None:
         early, self.early = self.early or [], None
+        for half, segment in early:
+            # The server has said nothing of note before the hello, so what the hello acknowledges is its start.
+            if segment.payload.startswith(_HELLO) and segment.flags & ACK and not half.peer.started:
+                answers = [each.seq for owner, each in early if owner is half.peer]
+                if all((seq - segment.ack) & SEQ_MASK < _NEAR for seq in answers):
+                    half.peer.start(segment.ack)
         for half in self.halves:
             starts = [segment for owner, segment in early if owner is half and _can_start(segment)]
             if starts and not half.started:
@@ -154,31 +170,29 @@ class Flow:
             if half.lacks(segment.seq):
                 half.acked = segment.seq
             return
-        ahead = half.distance(segment.seq)
-        fills_hole = ahead <= 0 and (half.held or peer.deferred)
-        if not fills_hole and (half.deferred or self._answers_unseen(half, segment)):
-            half.deferred.append(segment)
-            self.context.wait(self)
-            return
-        if fills_hole:
-            self.floor = segment.stamp[2]
-        elif ahead > 0 and not half.held:
-            self.context.wait(self)
-        half.receive(segment, self.context, self.floor)
+        was_clear = not half.held
+        half.hold(segment)
         self._release()
+        if half.held and (was_clear or half.due()):
+            self.context.restore(segment.stamp)
+            self.context.wait(self)
 
     def _answers_unseen(self, half: Half, segment: Segment) -> bool:
         conn, peer = self.conn, half.peer
-        return bool(segment.flags & ACK) and conn.ordered and conn.heard[peer.side] and peer.lacks(segment.ack)
+        is_comparable = segment.flags & ACK and conn.ordered and conn.heard[peer.side] and peer.started
+        return bool(is_comparable) and not peer.ended and peer.distance(segment.ack) > 0
 
     def _release(self) -> None:
-        progress = True
-        while progress:
-            progress = False
-            for half in self.halves:
-                while half.deferred and not self._answers_unseen(half, half.deferred[0]):
-                    half.receive(half.deferred.pop(0), self.context, self.floor)
-                    progress = True
+        """Delivers all that can be, in the order of arrival as far as the two sequences allow."""
+        while due := [(segment.stamp[2], half, segment) for half in self.halves if (segment := half.due())]:
+            due.sort(key=itemgetter(0))
+            free = [half for _, half, segment in due if not self._answers_unseen(half, segment)]
+            if not free and len(due) < len(self.halves):
+                return
+            # Two segments can acknowledge each other only if the later one is a resend, with a newer ack.
+            half = free[0] if free else due[-1][1]
+            self.order = max(self.order + _STEP, half.held[0][1])
+            half.deliver(self.context, self.order)
 
     def _settle(self, *, final: bool) -> None:
         """Stops waiting. Unless `final`, a hole that the peer has not acknowledged stays open for a resend."""
@@ -186,33 +200,36 @@ class Flow:
             self._begin()
         while True:
             self._release()
-            if waiting := [half for half in self.halves if half.deferred]:
-                self._unblock(min(waiting, key=lambda half: half.deferred[0].stamp[2]), final)
-            elif holed := [half for half in self.halves if half.held and (final or half.lacks(half.acked))]:
-                self._skip(holed[0], holed[0].held[0][0], holed[0].held[0][2].stamp)
-            else:
+            waiting = sorted((half for half in self.halves if half.held), key=lambda half: half.held[0][1])
+            if not any(self._unblock(half, final) for half in waiting):
                 return
 
-    def _unblock(self, half: Half, final: bool) -> None:
-        first, peer = half.deferred[0], half.peer
-        if peer.held:
-            position, _, behind_hole = peer.held[0]
-            self._skip(peer, position, min(first.stamp, behind_hole.stamp, key=lambda stamp: stamp[2]))
-        elif peer.deferred:
-            peer.receive(peer.deferred.pop(0), self.context, self.floor)
-        elif final:
+    def _unblock(self, half: Half, final: bool) -> bool:
+        (position, _, first), peer = half.held[0], half.peer
+        if position > half.next:
+            if not (final or half.lacks(half.acked)):
+                return False
+            self._skip(half, position, first.stamp)
+        elif peer.held:
+            self._skip(peer, peer.held[0][0], first.stamp)
+        elif final and peer.lacks(first.ack):
             self._skip(peer, peer.next + peer.distance(first.ack), first.stamp)
         else:
             # The bytes may yet come, from a tap whose clock is behind; then only the order is lost.
             self.conn.ordered = False
+        return True
 
-    def _skip(self, half: Half, position: int, stamp: Stamp) -> None:
-        self.context.restore((stamp[0], stamp[1], max(stamp[2], self.floor)))
-        half.skip_to(position, self.context)
+    def _skip(self, half: Half, position: int, first_sign: Stamp) -> None:
+        self.order = max(self.order + _STEP, first_sign[2] - 0.5)
+        self.context.restore((*first_sign[:2], self.order))
+        half.skip_to(position, Loss.MISSED)
 
     def _review(self) -> None:
+        if self.retired:
+            self.context.done(self)
+            return
         first, second = self.halves
-        pending = bool(first.held or second.held or first.deferred or second.deferred)
+        pending = bool(first.held or second.held)
         calm = not pending and self.early is None and self.reset_by is None
         if calm:
             self.context.done(self)

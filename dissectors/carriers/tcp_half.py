@@ -25,8 +25,8 @@ class Segment(NamedTuple):
 
 class Half:
     __slots__ = (
-        "acked", "deferred", "ended", "flow", "held", "held_bytes", "isn", "next", "peer", "receiver", "side",
-        "smooth", "started",
+        "acked", "ended", "flow", "held", "held_bytes", "isn", "latest", "next", "peer", "receiver", "side", "smooth",
+        "started",
     )  # fmt: skip
     peer: "Half"
 
@@ -37,9 +37,9 @@ class Half:
         self.started = False
         self.next = 0  # the sequence number to deliver next; it never wraps
         self.acked: int | None = None  # how far this stream is known to have come
-        self.held: list[tuple[int, int, Segment]] = []  # a heap of what lies behind a hole
+        self.held: list[tuple[int, float, Segment]] = []  # a heap of what has not been delivered, by position
         self.held_bytes = 0
-        self.deferred: list[Segment] = []  # they answer bytes of the peer's that have not been seen yet
+        self.latest: Stamp = (None, None, 0)  # the last to arrive of the packets that have been delivered
         self.ended = False
         self.smooth = False  # nothing is pending, so an in-order segment can go straight through
 
@@ -54,46 +54,46 @@ class Half:
         """Whether bytes before `seq` are still unseen. A single one is taken for a FIN."""
         return seq is not None and self.started and not self.ended and self.distance(seq) > 1
 
-    def receive(self, segment: Segment, context: Context, floor: int) -> None:
-        ahead = self.distance(segment.seq)
-        if ahead > 0:
-            heappush(self.held, (self.next + ahead, segment.stamp[2], segment))
-            self.held_bytes += len(segment.payload) + _COST_OF_HOLDING
-            return
-        context.time, context.packet, context.order = *segment.stamp[:2], max(segment.stamp[2], floor)
-        self._deliver(segment, -ahead)
-        self._deliver_held(context)
+    def hold(self, segment: Segment) -> None:
+        heappush(self.held, (self.next + self.distance(segment.seq), segment.stamp[2], segment))
+        self.held_bytes += len(segment.payload) + _COST_OF_HOLDING
 
-    def skip_to(self, position: int, context: Context) -> None:
-        """Gives up on the bytes before `position`. The context's stamp is that of the first sign of the loss."""
+    def due(self) -> Segment | None:
+        """The segment that continues the stream, if it is here."""
+        while self.held and (self.held[0][0] <= self.next or self.ended):
+            position, _, segment = self.held[0]
+            if position + len(segment.payload) + segment.cut + (segment.flags & FIN) > self.next and not self.ended:
+                return segment
+            self._pop()
+        return None
+
+    def deliver(self, context: Context, order: float) -> None:
+        """Passes on what is new in the segment that is due."""
+        position, arrival, segment = self._pop()
+        # A frame is complete only with the latest of the packets that it took.
+        if arrival > self.latest[2]:
+            self.latest = segment.stamp
+        context.restore((*self.latest[:2], order))
+        end = position + len(segment.payload) + segment.cut
+        if fresh := segment.payload[self.next - position :]:
+            self.next += len(fresh)
+            self.receiver.data(fresh)
+        if self.next < end:
+            self.skip_to(end, Loss.CUT)
+        if segment.flags & FIN:
+            self.next += 1
+            self.finish(Ending.CLOSED)
+
+    def skip_to(self, position: int, loss: Loss) -> None:
         size, self.next = position - self.next, position
-        self.receiver.gap(size, Loss.MISSED)
-        self._deliver_held(context)
+        self.receiver.gap(size, loss)
 
     def finish(self, ending: Ending) -> None:
         if not self.ended:
             self.ended = True
             self.receiver.end(ending)
 
-    def _deliver_held(self, context: Context) -> None:
-        while self.held and self.held[0][0] <= self.next:
-            position, order, segment = heappop(self.held)
-            self.held_bytes -= len(segment.payload) + _COST_OF_HOLDING
-            # A frame is complete only with the latest of the packets that it took.
-            if order >= context.order:
-                context.restore(segment.stamp)
-            self._deliver(segment, self.next - position)
-
-    def _deliver(self, segment: Segment, already_seen: int) -> None:
-        if self.ended:
-            return
-        if fresh := segment.payload[already_seen:]:
-            self.next += len(fresh)
-            self.receiver.data(fresh)
-        length = len(segment.payload) + segment.cut
-        if (cut := min(segment.cut, length - already_seen)) > 0:
-            self.next += cut
-            self.receiver.gap(cut, Loss.CUT)
-        if segment.flags & FIN and already_seen <= length:
-            self.next += 1
-            self.finish(Ending.CLOSED)
+    def _pop(self) -> tuple[int, float, Segment]:
+        entry = heappop(self.held)
+        self.held_bytes -= len(entry[2].payload) + _COST_OF_HOLDING
+        return entry

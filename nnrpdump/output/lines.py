@@ -17,7 +17,7 @@ _SHORTEST_PREVIEW = 60
 
 def relative_time(record: Record) -> str:
     time, origin = record.time, record.conn.origin if type(record) is Frame else record.origin
-    return _NO_TIME if time is None or origin is None else "%7.4f" % ((time - origin) / 1e9)  # noqa: UP031
+    return _NO_TIME if time is None or origin is None else "%7.4f" % ((time - origin) / 1e9)
 
 
 def is_silent(record: Record) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from dissectors.records import Event, Record
 from nnrpdump.capture import Capture
 from nnrpdump.output.display import Display
+from nnrpdump.sources.files import STDIN
 
 if TYPE_CHECKING:
     from dissectors.carriers.network import Packet
@@ -59,10 +60,18 @@ def recording(
 def list_records(capture: Capture, batches: Iterable[list[Record]], display: Display) -> None:
     view = display.view
     with recording(view.write, capture, excerpt=view.matches is not None or view.count is not None) as file:
-        for batch in batches:
-            chosen = display.select(batch)
-            if file:
-                file.save(batch, chosen)
-            display.print(chosen)
-            if display.is_full:
-                return
+        try:
+            for batch in batches:
+                chosen = display.select(batch)
+                if file:
+                    file.save(batch, chosen)
+                display.print(chosen)
+                if display.is_full:
+                    break
+            return
+        except (KeyboardInterrupt, BrokenPipeError) as error:
+            # What came through a pipe cannot be read again, so its file is kept as far as it got.
+            if STDIN not in capture.source.inputs:
+                raise
+            interruption = error
+    raise interruption

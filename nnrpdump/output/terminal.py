@@ -6,6 +6,7 @@ import sys
 import textwrap
 from dataclasses import dataclass
 from typing import TextIO
+from unicodedata import east_asian_width
 
 _CODES = {
     "error": "1;31",
@@ -41,7 +42,7 @@ class Terminal:
         if self.width is None:
             return text
         room = max(self.width - used, 12)
-        if text.isascii():
+        if not _has_wide(text):
             return text if len(text) <= room else text[: room - 1] + "…"
         from rich.cells import cell_len, set_cell_size
 
@@ -51,6 +52,15 @@ class Terminal:
         """Breaks uncoloured text into lines that fit after `indent` columns; the first after `first`."""
         if self.width is None:
             return [text]
-        lead = " " * ((indent if first is None else first) - indent)
-        lines = textwrap.wrap(text, max(self.width - indent, 20), initial_indent=lead, break_on_hyphens=False) or [""]
-        return [lines[0].lstrip(), *lines[1:]]
+        lead, room = " " * ((indent if first is None else first) - indent), max(self.width - indent, 20)
+        lines = textwrap.wrap(text, room, initial_indent=lead, break_on_hyphens=False) or [""]
+        if _has_wide(text):
+            from rich.cells import chop_cells
+
+            lines = [piece for line in lines for piece in chop_cells(line, room)] or [""]
+        return [lines[0].removeprefix(lead), *lines[1:]]
+
+
+def _has_wide(text: str) -> bool:
+    """Whether some character takes two columns, so that length is not width."""
+    return not text.isascii() and not {"W", "F"}.isdisjoint(map(east_asian_width, text))

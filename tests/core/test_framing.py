@@ -104,5 +104,5 @@ def test_searching_garbage_takes_linear_time(garbage):
 def test_a_frame_that_swallows_the_next_does_not_show_its_secret():
     greedy, hello = frame("PING", header={"body_len": 111}), frame("CLIENT_HELLO", body=b"hunter2")
     for data in (greedy + hello, greedy + hello[:-1]):
-        shown = [getattr(each, "partial", each) for each in dumped([data])][0]
+        shown = next(getattr(each, "partial", each) for each in dumped([data]))
         assert shown.raw.endswith(b"******")

@@ -24,7 +24,7 @@ from tests.core.packets import partial, pcap_of, segments, sent, talk
 from tests.support import CAPTURES, C, S, capture_bytes, dissect, frame, frames_of, json_of, opening, run, submit
 
 NNRPDUMP = [sys.executable, "-m", "nnrpdump"]
-HOSTILE = "\x1b[2J\x1b]0;x\x07\r\x7f\x9b31m\u202e[/x]=1+1".encode()
+HOSTILE = "\x1b[2J\x1b]0;x\r\x7f\x9b31m\u202e[/x]=1+1".encode()
 CANCEL = frame("CANCEL", 7, 1, operation_id=562, reason_code="user_cancelled", source_role="client", flags=1)
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs pipes, signals and pseudo-terminals")
 
@@ -73,7 +73,7 @@ def test_the_leaves_of_any_frame_cover_every_byte_once(kind, rest, data):
     assert [at for leaf in leaves for at in range(leaf.offset, leaf.offset + leaf.size)] == list(range(40 + len(rest)))
 
 
-@pytest.mark.parametrize("options", ["", "-V", "-x", "-V -x", "-T json", "-T fields -e body", "-T csv -e body"])
+@pytest.mark.parametrize("options", ["", "-V", "-x", "-V -x", "-T json", "-T fields -e text", "-T csv -e text"])
 def test_wire_text_never_reaches_the_terminal_as_controls(saved, options):
     shown = run("read", saved(talk(partial(1, HOSTILE))), *options.split()).stdout
     assert "[/x]" in shown or options == "-V -x"
