@@ -16,6 +16,7 @@ from tests.carriers.wire import pcap, tcp
 _RUNS = 3
 _SIZES = {"stream": 2000, "bulk": 48}  # operations, and deltas of 1 MiB
 _SEGMENT = 1448
+_TYPE_FIELD = "peer.header.msg_type.u8"
 # The yardstick listens on a TCP port. Inside TLS and QUIC, tshark looks in other tables.
 _ALPN = {"tls": "nnrp/1-tcp", "quic": "nnrp/1"}
 _REGISTER = f"""
@@ -50,8 +51,8 @@ def main(folder: str, scale: float) -> None:
             frames = write(carrier, kind, f"{folder}/run", scale)
             if len(subprocess.check_output([*NNRPDUMP, "read", *ours, "-e", "type"]).split()) != frames:
                 sys.exit(f"{carrier} {kind}: read did not list the {frames} frames")
-            layers = subprocess.check_output([*tshark, "-Tfields", "-eframe.protocols"], stderr=subprocess.DEVNULL)
-            if not (shown := layers.count(b":peer")):
+            types = subprocess.check_output([*tshark, "-Tfields", "-e", _TYPE_FIELD], stderr=subprocess.DEVNULL)
+            if not (shown := len(types.replace(b",", b" ").split())):
                 sys.exit(f"{carrier} {kind}: tshark did not decrypt the capture")
             mine, theirs = (
                 measure(command, _RUNS).seconds for command in ([*NNRPDUMP, "check", *ours], [*tshark, "-Y", "peer"])
