@@ -27,7 +27,7 @@ def _tokens(text: str) -> dict[str, Any]:
     return {"payloads": [{"payload_kind": "token_chunk", "text": text}]}
 
 
-def _session(session: int, work: Talk) -> Talk:
+def whole_session(session: int, work: Talk) -> Talk:
     kinds, schema = ["token_chunk"], {"schema_id": "token_delta", "schema_version": 3}
     offer = {"supported_wire_format_bitmap": 1, "supported_profile_bitmap": 3, "supported_payload_kind_bitmap": kinds}
     answer = {"accepted_profile_bitmap": 2, "accepted_payload_kind_bitmap": kinds, "max_body_bytes": 64 << 20}
@@ -145,7 +145,7 @@ def write(kind: str, path: str, scale: float = 1) -> int:
         while live or started < connections:
             if len(live) < _AT_ONCE and started < connections:
                 started += 1
-                talk = _session(started, workload.work(rng, started, size))
+                talk = whole_session(started, workload.work(rng, started, size))
                 live.append((Wire(tap, Connection("tcp"), started, _SEGMENT, None), talk))
                 continue
             wire, talk = chosen = rng.choice(live)

@@ -1,6 +1,6 @@
 """The last stage of dissection: numbers the frames, names their senders, runs the rules and masks secrets."""
 
-from dissectors.protocol.catalogue import BY_CODE
+from dissectors.protocol.catalogue import BY_CODE, DEFAULT_PORT
 from dissectors.protocol.message import CLIENT
 from dissectors.records import Connection, Frame, Record
 from dissectors.rules import catalogue  # noqa: F401  (registers the checks)
@@ -8,7 +8,7 @@ from dissectors.rules.one_frame import Check, checker
 from dissectors.rules.tracker import Tracker
 from dissectors.secrets import mask
 
-_DEFAULT_PORT = ":4433"
+_USUAL_SERVER = f":{DEFAULT_PORT}"
 
 
 class Analysis:
@@ -50,7 +50,7 @@ class Analysis:
             conn.number, self.connections = self.connections, self.connections + 1
             conn.start_seen |= frame.type.name == "CLIENT_HELLO"
         if conn.roles[0] is None and not conn.mixed:
-            servers = [side for side, endpoint in enumerate(conn.endpoints) if (endpoint or "").endswith(_DEFAULT_PORT)]
+            servers = [side for side, endpoint in enumerate(conn.endpoints) if (endpoint or "").endswith(_USUAL_SERVER)]
             if frame.type.sender:
                 conn.set_client(frame.side if frame.type.sender == CLIENT else 1 - frame.side, proven=False)
             elif len(servers) == 1:

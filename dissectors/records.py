@@ -83,6 +83,7 @@ class Frame(Struct, gc=False, eq=False):
     links: tuple[Link, ...] = ()
     masked: tuple[tuple[int, int], ...] = ()  # (start, end) ranges of `raw` whose secrets are overwritten
     unmasked: bytes | None = None
+    parsed: Any = None  # what a body dissector has worked out for the rules, kept for the output
 
     @property
     def raw(self) -> bytes:

@@ -77,4 +77,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Records come in batches of thousands, which the default threshold would scan again and again.
     gc.set_threshold(50_000)
-    cli(prog_name="nnrpdump")
+    try:
+        cli(prog_name="nnrpdump")
+    finally:
+        gc.freeze()  # spares the interpreter's exit a last search for cycles

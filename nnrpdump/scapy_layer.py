@@ -16,11 +16,9 @@ from scapy.packet import Packet, Raw, bind_top_down
 from dissectors import limits, text
 from dissectors.carriers.hunt import LENGTHS
 from dissectors.encoding import USUAL_HEADER, encode_body
-from dissectors.protocol.catalogue import BY_CODE, HEADER, HEADER_SIZE, MAGIC, TYPES
+from dissectors.protocol.catalogue import BY_CODE, DEFAULT_PORT, HEADER, HEADER_SIZE, MAGIC, TYPES
 from dissectors.protocol.layout import Field, Layout
 from dissectors.protocol.message import MessageType
-
-_DEFAULT_PORT = 4433
 
 
 class _Bytes(scapy_fields.StrLenField):
@@ -158,6 +156,6 @@ LAYERS = {name: _layer(kind) for name, kind in TYPES.items()}
 globals().update(LAYERS)
 __all__ = ["NNRP", "Message", *LAYERS]
 
-bind_top_down(TCP, NNRP, dport=_DEFAULT_PORT)
+bind_top_down(TCP, NNRP, dport=DEFAULT_PORT)
 # scapy's own bindings go by port; this hook is asked only where none of them applies.
 _other_payload, TCP.default_payload_class = TCP.default_payload_class, _under_tcp  # type: ignore[assignment,method-assign]

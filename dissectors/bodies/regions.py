@@ -80,6 +80,9 @@ def read_prelude(frame: Frame) -> Values | None:
 
 def split(frame: Frame, reach: int = limits.FRAME_BYTES) -> Regions | None:
     """None where the body has no prelude that adds up. Entries past `reach` may be left out."""
+    known: Regions | None = frame.parsed
+    if known and known.data is frame.head:
+        return known
     prelude = read_prelude(frame)
     if prelude is None or frame.layout is not frame.type.layout:
         return None
@@ -108,6 +111,8 @@ def split(frame: Frame, reach: int = limits.FRAME_BYTES) -> Regions | None:
         regions.descriptors = _descriptors(frame, data, descriptors_at, payloads_at)
     if extensions:
         regions.extensions = _EXTENSIONS.split(data, extensions_at, extension_payloads_at)
+    if not frame.rest:
+        frame.parsed = regions
     return regions
 
 

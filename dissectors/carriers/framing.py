@@ -12,8 +12,8 @@ from dissectors.records import Connection, Event, Frame, decode_frame
 from dissectors.rules import capture, framing
 
 # The header fields that every frame needs; `Frame.header` decodes the others on demand.
-_unpack_header = struct.Struct("<8sIIIII").unpack_from
-_as = tuple.__new__
+_unpack_header = struct.Struct("<QIIIII").unpack_from
+_BY_FIRST_WORD = {int.from_bytes(first_bytes, "little"): kind for first_bytes, kind in BY_LEAD.items()}
 _JOINED_UP_TO = 64 * 1024
 _OPENERS = tuple(lead(TYPES[name]) for name in ("CLIENT_HELLO", "SERVER_HELLO_ACK"))
 
@@ -54,17 +54,17 @@ class Framer:
             return
         context, at, size = self.context, 0, len(chunk)
         while size - at >= HEADER_SIZE:
-            first_bytes, flags, meta_len, body_len, session_id, frame_id = _unpack_header(chunk, at)
-            kind = BY_LEAD.get(first_bytes)
+            first_word, flags, meta_len, body_len, session_id, frame_id = _unpack_header(chunk, at)
+            kind = _BY_FIRST_WORD.get(first_word)
             end = at + HEADER_SIZE + meta_len + body_len
-            if end > size or (kind is None and not first_bytes.startswith(MAGIC)):
+            if end > size or (kind is None and not chunk.startswith(MAGIC, at)):
                 break
             raw = chunk[at:end]
             if kind is not None and meta_len == (layout := kind.layout).size:
                 frame = Frame(
                     self.conn, self.side, context.time, context.packet, context.order,
                     kind, flags, meta_len, body_len, session_id, frame_id,
-                    layout, _as(layout.values, layout.unpack_from(raw, HEADER_SIZE)), raw,
+                    layout, layout.values(layout.unpack_from(raw, HEADER_SIZE)), raw,
                 )  # fmt: skip
             else:
                 frame = decode_frame(raw, self.conn, self.side, context.stamp())

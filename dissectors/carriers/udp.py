@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 from dissectors.carriers.context import Context
 from dissectors.carriers.stream import Ending
+from dissectors.protocol.catalogue import DEFAULT_PORT
 
 if TYPE_CHECKING:
     from dissectors.carriers.quic import Quic
 
-DEFAULT_PORT = 4433
 VERSION_1, VERSION_2 = b"\0\0\0\1", b"\x6b\x33\x43\xcf"
 SMALLEST_PACKET = 21
 _PORT = DEFAULT_PORT.to_bytes(2)

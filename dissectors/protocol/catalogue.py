@@ -8,6 +8,7 @@ from dissectors.protocol.registry import enum
 
 MAGIC = b"NNRP"
 VERSION_MAJOR, WIRE_FORMAT, HEADER_SIZE = 1, 0, 40
+DEFAULT_PORT = 4433  # of the SDKs; only ever a hint, as NNRP is recognised by its bytes
 
 TYPES: dict[str, MessageType] = dict(sorted(BY_NAME.items(), key=lambda item: item[1].code))
 MSG_TYPE = enum("msg_type", {kind.code: name for name, kind in TYPES.items()})

@@ -3,14 +3,22 @@
 import struct
 from collections import namedtuple
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dissectors.protocol.registry import Registry
 
 _FORMATS = {"u8": "B", "u16": "H", "u32": "I", "u64": "Q", "i16": "h"}
+_SIZES = {name: struct.calcsize("<" + code) for name, code in _FORMATS.items()}
+_BOUNDS = {name: range(1 << 8 * size) for name, size in _SIZES.items()} | {"i16": range(-0x8000, 0x8000)}
+
+
+# Lends its item getters, which work on any tuple. A named tuple for each layout would be slower to make and to fill.
+_Positions = namedtuple("_Positions", [""] * 64, rename=True)  # type: ignore[misc]
 
 
 class Unit(Enum):
@@ -56,8 +64,7 @@ class Names(Enum):
     SEQUENCE = "position in a sequence"
 
 
-@dataclass(frozen=True, eq=False)
-class Field:
+class Field(Struct, frozen=True, eq=False):
     type: str
     name: str
     help: str = ""
@@ -69,15 +76,14 @@ class Field:
     offset: int = 0  # set by the layout, as is the index
     index: int = 0
 
-    @cached_property
+    @property
     def size(self) -> int:
-        return int(self.type[1:]) // 8
+        return _SIZES[self.type]
 
-    @cached_property
+    @property
     def bounds(self) -> range:
         """The values that fit."""
-        count = 1 << 8 * self.size
-        return range(-count // 2, count // 2) if self.type[0] == "i" else range(count)
+        return _BOUNDS[self.type]
 
 
 u8, u16, u32, u64, i16 = (partial(Field, name) for name in _FORMATS)
@@ -91,6 +97,14 @@ class Values(tuple[int, ...]):
     """A decoded layout: a tuple whose items also go by their field's name."""
 
     __slots__ = ()
+    field_names: ClassVar[tuple[str, ...]] = ()
+
+    def as_dict(self) -> dict[str, int]:
+        return dict(zip(self.field_names, self, strict=True))
+
+    def __repr__(self) -> str:
+        return f"Values({', '.join(f'{name}={value}' for name, value in self.as_dict().items())})"
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> int: ...
@@ -105,18 +119,15 @@ class Layout:
         self.struct = struct.Struct("<" + "".join(_FORMATS[field.type] for field in fields))
         self.size = self.struct.size
         self.unpack_from = self.struct.unpack_from
+        items = {field.name: getattr(_Positions, f"_{field.index}") for field in self.fields}
+        self.values: type[Values] = type("Values", (Values,), {"__slots__": (), "field_names": tuple(items), **items})
         self._prefixes: dict[int, Layout] = {len(fields): self}
 
     def __repr__(self) -> str:
         return f"<Layout {self.name}>"
 
-    @cached_property
-    def values(self) -> type[Values]:
-        named = namedtuple("Values", self.by_name)  # type: ignore[misc]
-        return type("Values", (named, Values), {"__slots__": ()})
-
     def decode(self, data: bytes, offset: int = 0) -> Values:
-        return tuple.__new__(self.values, self.unpack_from(data, offset))
+        return self.values(self.unpack_from(data, offset))
 
     def encode(self, values: Iterable[int]) -> bytes:
         return self.struct.pack(*values)

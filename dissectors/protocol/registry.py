@@ -32,13 +32,14 @@ class Registry:
 
     def flags(self, value: int) -> list[str | int]:
         """The set bits from the lowest up: a name where there is one, else the bit's mask."""
-        masks = (1 << bit for bit in range(value.bit_length()))
-        return [self.names.get(mask, mask) for mask in masks if value & mask]
+        return [self.names.get(1 << bit, 1 << bit) for bit in range(value.bit_length()) if value >> bit & 1]
 
     def label(self, value: int) -> str:
         """The value in words, or in digits where it has no name."""
         if self.is_bits:
-            return ",".join(flag if isinstance(flag, str) else hex(flag) for flag in self.flags(value))
+            return self.names.get(value) or ",".join(
+                [flag if isinstance(flag, str) else hex(flag) for flag in self.flags(value)]
+            )
         return self.names.get(value) or (hex(value) if value in self.private else str(value))
 
 

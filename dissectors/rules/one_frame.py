@@ -1,11 +1,11 @@
 """Runs every rule that needs only one frame."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from operator import itemgetter
+from collections.abc import Callable
 
 from dissectors.protocol.catalogue import TYPES
-from dissectors.protocol.message import MessageType
+from dissectors.protocol.layout import Values
+from dissectors.protocol.message import MessageType, Scope
 from dissectors.records import Frame
 from dissectors.rules.declared import check_declared, is_constrained
 
@@ -25,39 +25,44 @@ def checks(*type_names: str) -> Callable[[Check], Check]:
     return register
 
 
-def _getter(indexes: Sequence[int]) -> Callable[[Sequence[int]], Sequence[int]]:
-    """Picks these items, as a tuple however few they are."""
-    if len(indexes) > 1:
-        return itemgetter(*indexes)
-    return itemgetter(slice(indexes[0], indexes[0] + 1) if indexes else slice(0))
-
-
 def checker(kind: MessageType) -> Check:
     """The check for one type.
 
-    The declared rules look at few of a frame's values, and traffic repeats those. So the combinations that have
-    passed are remembered, and the rules run again only on a new one.
+    The declared rules look at few of a frame's values, and traffic repeats those. So the shapes that have passed are
+    remembered, and those rules run again only on a new one.
     """
-    fields = kind.layout.by_name
-    constrained = _getter([field.index for field in fields.values() if is_constrained(field)])
-    required = _getter([fields[name].index for name in kind.nonzero])
-    blocks = None if kind.blocks is None else _getter([fields[name].index for name in kind.blocks])
-    particular = tuple(_CHECKS[kind.name])
+    shape_of, particular = _shape_function(kind), tuple(_CHECKS[kind.name])
     passed: set[object] = set()
 
     def check(frame: Frame) -> None:
-        meta = frame.meta
-        if frame.regular and (blocks is None or sum(blocks(meta)) == frame.body_len) and 0 not in required(meta):
-            shape = constrained(meta), frame.flags, frame.sender, not frame.session_id
-            if shape not in passed:
-                check_declared(frame)
-                if not frame.findings and kind.sender in (None, frame.sender) and len(passed) < _REMEMBERED_SHAPES:
-                    passed.add(shape)
-        else:
+        shape = frame.regular and shape_of(frame, frame.meta)
+        if shape not in passed:
             check_declared(frame)
+            if (
+                shape
+                and not frame.findings
+                and kind.sender in (None, frame.sender)
+                and len(passed) < _REMEMBERED_SHAPES
+            ):
+                passed.add(shape)
             if frame.layout is not kind.layout:
                 return
         for each in particular:
             each(frame)
 
     return check
+
+
+def _shape_function(kind: MessageType) -> Callable[[Frame, Values], object]:
+    """Gathers all that the declared rules depend on. Compiled from the declaration, it takes half a loop's time."""
+    fields = kind.layout.by_name
+    parts = ["frame.flags", *(f"meta[{field.index}]" for field in fields.values() if is_constrained(field))]
+    parts += [f"not meta[{fields[name].index}]" for name in kind.nonzero]
+    if kind.sender:
+        parts.append("frame.sender")
+    if kind.scope is not Scope.EITHER:
+        parts.append("not frame.session_id")
+    if kind.blocks is not None:
+        parts.append(f"frame.body_len == {' + '.join(f'meta[{fields[name].index}]' for name in kind.blocks) or 0}")
+    shape_of: Callable[[Frame, Values], object] = eval(f"lambda frame, meta: ({', '.join(parts)},)")
+    return shape_of

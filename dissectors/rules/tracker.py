@@ -30,7 +30,10 @@ class Tracker:
 
     def frame(self, frame: Frame) -> None:
         dialogue: Dialogue = frame.conn.state or self._begin(frame.conn)
-        dialogue.latest[frame.side] = frame.number
+        latest, side = dialogue.latest, frame.side
+        if dialogue.lost[side] >= latest[side]:
+            dialogue.lose(side)  # a loss lasts until that side's next frame
+        latest[side] = frame.number
         dialogue.latest_time = frame.time
         if (frame.findings or frame.body_len > dialogue.max_body) and not _is_usable(dialogue, frame):
             return

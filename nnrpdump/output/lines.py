@@ -11,13 +11,13 @@ from nnrpdump.output.terminal import Terminal
 ARROWS: dict[Role | None, str] = {CLIENT: "→", SERVER: "←", None: "·"}
 _FINDING_INDENT = 7
 _TYPE_WIDTH = 19
-_NO_TIME = f"{'-':>7}"
+_TIME, _NO_TIME = "%7.4f", f"{'-':>7}"
 _SHORTEST_PREVIEW = 60
 
 
 def relative_time(record: Record) -> str:
-    time, origin = record.time, record.conn.origin if type(record) is Frame else record.origin
-    return _NO_TIME if time is None or origin is None else "%7.4f" % ((time - origin) / 1e9)
+    time, origin = record.time, record.origin
+    return _NO_TIME if time is None or origin is None else _TIME % ((time - origin) / 1e9)
 
 
 def is_silent(record: Record) -> bool:
@@ -40,7 +40,10 @@ class Lines:
             if type(record) is Frame:
                 form = forms[record.sender].get(record.type) if record.regular else None
                 title, tell = form or self._form(record)
-                start = f"{str(record.number).rjust(3)} {relative_time(record)}  c{record.conn.number} "
+                conn, time, number = record.conn, record.time, record.number
+                when = _NO_TIME if time is None or conn.origin is None else _TIME % ((time - conn.origin) / 1e9)
+                # A format with a width is slow, and only the first frames need one.
+                start = f"{number if number > 99 else f'{number:3}'} {when}  c{conn.number} "
                 if is_plain:
                     lines.append(f"{start}{title}{ids(record)}{tell(record)}\n")
                 else:

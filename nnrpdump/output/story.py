@@ -2,28 +2,27 @@
 
 from collections.abc import Callable
 from functools import cache
+from operator import itemgetter
 
 from dissectors import text
 from dissectors.bodies import BODIES
-from dissectors.protocol.layout import Field, Layout, Unit
+from dissectors.protocol.layout import Field, Layout, Unit, Values
 from dissectors.protocol.message import MessageType
 from dissectors.records import Frame
 
-_REMEMBERED_VALUES = 1024
+_REMEMBERED_STORIES = 2048
 
 
-class _Words(dict[int, str]):
-    """One field's piece of the line, by value. Values repeat, so each is put into words once."""
+class _Piece:
+    """One field's piece of the line."""
 
     def __init__(self, field: Field, label: str, always: bool, names: bool) -> None:
         self.field, self.always, self.names = field, always, names
         self.label = label or ("" if names or not field.registry else field.name)
 
-    def __missing__(self, value: int) -> str:
-        if len(self) >= _REMEMBERED_VALUES:
-            self.clear()
-        words = self[value] = f" {self._words(value)}" if value or self.always else ""
-        return words
+    def words(self, meta: Values) -> str:
+        value = meta[self.field.index]
+        return f" {self._words(value)}" if value or self.always else ""
 
     def _words(self, value: int) -> str:
         field, label = self.field, self.label
@@ -35,7 +34,8 @@ class _Words(dict[int, str]):
             words = registry.label(value)
             label = label or ("" if value in registry.names else field.name)
         else:
-            words = (not field.registry and text.meaning(field, value).replace(" ", "")) or text.number(field, value)
+            is_quantity = field.unit not in (None, Unit.HEX)
+            words = text.meaning(field, value).replace(" ", "") if is_quantity else text.number(field, value)
             if field.unit is Unit.PERCENT_X100 and words == "unknown":
                 words = "?%"
         return f"{label}={words or 'none'}" if label else words
@@ -45,13 +45,16 @@ class _Words(dict[int, str]):
 def storyteller(kind: MessageType, layout: Layout, names: bool, limit: int) -> Callable[[Frame], str]:
     """`story` for the frames of one type, with all that they have in common worked out once."""
     fields, preview = layout.by_name, BODIES[kind.body].preview
-    pieces = [_Words(fields[name], label, always, names) for label, name, always in kind.plot if name in fields]
-    columns = [(piece, piece.field.index) for piece in pieces]
+    pieces = [_Piece(fields[name], label, always, names) for label, name, always in kind.plot if name in fields]
+    pick = itemgetter(*(piece.field.index for piece in pieces)) if pieces else len
+    told: dict[object, str] = {}  # values repeat, so each combination is put into words once
 
     def tell(frame: Frame) -> str:
-        meta, words = frame.meta, ""
-        for piece, index in columns:
-            words += piece[meta[index]]
+        words = told.get(values := pick(frame.meta))
+        if words is None:
+            if len(told) >= _REMEMBERED_STORIES:
+                told.clear()
+            words = told[values] = "".join([piece.words(frame.meta) for piece in pieces])
         if frame.body_len and (body := preview(frame, limit)):
             return f"{words} {body}"
         return words

@@ -6,6 +6,7 @@ from ipaddress import ip_address
 from typing import Any, NamedTuple, cast, get_args
 from urllib.parse import urlsplit
 
+from dissectors.protocol.catalogue import DEFAULT_PORT
 from dissectors.records import Transport
 from dissectors.text import printable, suggestion
 from nnrpdump.errors import Error
@@ -13,7 +14,6 @@ from nnrpdump.errors import Error
 _SCHEMES = get_args(Transport)
 _LOOPBACK = "127.0.0.1"
 _DEFAULT_PORTS = {"ws": 80, "wss": 443}
-_SDK_PORT = 4433
 SocketAddress = tuple[socket.AddressFamily, Any]
 
 
@@ -78,7 +78,7 @@ def parse_url(url: str, option: str) -> Address:
         raise refuse("expected HOST:PORT with a port up to 65535, and an IPv6 address in brackets") from None
     if "@" in parts.netloc:
         raise Error(f"{option}: NNRP's URLs take no user name or password")
-    port = _DEFAULT_PORTS.get(scheme, _SDK_PORT) if port is None else port
+    port = _DEFAULT_PORTS.get(scheme, DEFAULT_PORT) if port is None else port
     address = Address(cast(Transport, scheme), host, port)
     path = parts.path + (f"?{parts.query}" if parts.query else "")
     if not (host + path).isprintable() or " " in host + path or not path.isascii():

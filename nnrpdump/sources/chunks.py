@@ -14,7 +14,7 @@ from nnrpdump.sources.items import Damaged
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-_CHUNK = 256 * 1024
+_CHUNK = 64 * 1024  # a batch of this size stays in the processor's cache
 _QUIET_SECONDS = 0.5
 _MAGIC_SIZE = 6
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from dissectors.carriers import provenance
 from dissectors.findings import NOTE
 from dissectors.limits import FRAME_BYTES
+from dissectors.protocol.catalogue import DEFAULT_PORT
 from dissectors.protocol.message import CLIENT
 from dissectors.records import Connection, Event, Frame, Record
 from nnrpdump.writing.containers import PacketWriter
@@ -146,5 +147,5 @@ def _endpoints(conn: Connection, client: int, index: int) -> list[Endpoint]:
     if len(known) == 2 and len(known[0][0]) == len(known[1][0]) and known[0] != known[1]:
         return known
     host, port = divmod(index, 16384)
-    made_up = [((int.from_bytes(_LOOPBACK) + host).to_bytes(4), 49152 + port), (_LOOPBACK, 4433)]
+    made_up = [((int.from_bytes(_LOOPBACK) + host).to_bytes(4), 49152 + port), (_LOOPBACK, DEFAULT_PORT)]
     return made_up[::-1] if client else made_up

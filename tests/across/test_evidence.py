@@ -135,7 +135,9 @@ def test_a_fault_within_one_direction_is_found_without_the_other():
 
 
 def test_a_session_opened_after_a_gap_is_checked_in_full():
-    steps = [*OPENING[:2], (C, GAP), (S, GAP), *OPENING[2:], SUBMIT, about("CANCEL", op=9)]
+    # A loss lasts until that side's next frame.
+    resumed = (C, frame("TRANSPORT_PROBE")), (S, frame("TRANSPORT_PROBE_ACK"))
+    steps = [*OPENING[:2], (C, GAP), (S, GAP), *resumed, *OPENING[2:], SUBMIT, about("CANCEL", op=9)]
     assert accusations(analyse(steps)) == ["operation.unknown", "operation.unanswered"]
 
 

@@ -27,8 +27,8 @@ HELLO, HELLO_ACK, OPEN, OPEN_ACK = range(4)
 def changed(raw, **meta):
     """The frame with other metadata values."""
     kind = BY_CODE[raw[6]]
-    values = kind.layout.decode(raw, 40)._asdict() | meta
-    return frame(kind.name, body=raw[40 + kind.layout.size :], header=HEADER.decode(raw)._asdict(), **values)
+    values = kind.layout.decode(raw, 40).as_dict() | meta
+    return frame(kind.name, body=raw[40 + kind.layout.size :], header=HEADER.decode(raw).as_dict(), **values)
 
 
 def handshake(step, body=b"", **meta):

@@ -168,7 +168,7 @@ def _tell_unanswered(left: Unanswered) -> str:
 
 def _tell_missing(conn: Connection) -> str:
     if conn.excerpt:
-        return "these frames were picked by a filter, so they were not checked against each other"
+        return "this file was written from a part of the traffic, so its frames were not checked against each other"
     if conn.mixed:
         return "nothing says who sent these frames, so they were not checked against each other"
     lacks = [f"what {party(conn, side)} sent" for side in (0, 1) if not conn.heard[side]]
