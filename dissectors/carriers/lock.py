@@ -7,8 +7,8 @@ from typing import NamedTuple
 from dissectors import limits, text
 from dissectors.carriers.context import Context, Stamp
 from dissectors.carriers.handshake import Handshake
-from dissectors.carriers.udp import DEFAULT_PORT
 from dissectors.findings import NOTE, WARNING, Rule, Severity
+from dissectors.protocol.catalogue import DEFAULT_PORT
 from dissectors.records import Connection, EventKind
 from dissectors.rules import capture
 

@@ -10,7 +10,7 @@ from dissectors.carriers.quic_connection import CLIENT_SIDE, SERVER_SIDE, QuicCo
 from dissectors.carriers.quic_packets import LONG_HEADER, Kind, LongHeader, PacketKey, long_header
 from dissectors.carriers.quic_sender import Load
 from dissectors.carriers.stream import Ending
-from dissectors.carriers.udp import DEFAULT_PORT
+from dissectors.protocol.catalogue import DEFAULT_PORT
 from dissectors.records import Connection
 from dissectors.rules import capture
 
