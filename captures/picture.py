@@ -30,6 +30,7 @@ if __name__ == "__main__":
     for command in _COMMANDS:
         console.print(Text(f"$ nnrpdump {command}", "bold"), Text.from_ansi(_on_a_terminal(command)), sep="\n")
     picture = console.export_svg(title="nnrpdump", theme=MONOKAI, unique_id="terminal")
+    picture = picture.replace("<text ", '<text xml:space="preserve" ')
     # Without its web fonts the picture needs nothing from the network.
     start, end = picture.index("@font-face"), picture.index(".terminal-matrix")
     (_ROOT / "docs" / "images" / "check.svg").write_text(picture[:start] + picture[end:], encoding="utf-8")

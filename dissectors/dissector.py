@@ -62,10 +62,11 @@ class Dissector:
         heard = [client is not None, server is not None]
         conn = Connection(heard=heard, ordered=False)
         conn.set_client(0)
-        sides = (chain.from_iterable(_cut(conn, side, chunks or ())) for side, chunks in enumerate((client, server)))
-        merged = interleave(*sides)
-        while batch := list(islice(merged, _BATCH if all(heard) else 1)):
-            yield self.analysis.run(batch)
+        sides = [_cut(conn, side, chunks) for side, chunks in enumerate((client, server)) if chunks is not None]
+        if all(heard):
+            merged = interleave(*map(chain.from_iterable, sides))
+            sides = [iter(lambda: list(islice(merged, _BATCH)), [])]
+        yield from map(self.analysis.run, sides[0])
         self._end_dump(conn)
 
     def dump(self, chunks: Iterable[bytes]) -> Iterator[list[Record]]:

@@ -69,9 +69,12 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
 
 
-def test_every_limit_is_documented():
+def test_every_limit_is_documented_with_its_value():
     page = (ROOT / "docs" / "limits.md").read_text()
-    assert [name for name in vars(limits) if name.isupper() and name != "MIB" and f"`{name}`" not in page] == []
+    units = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "s": 10**9}
+    rows = re.findall(r"^\| `(\w+)` \| ([\d,.]+) ?(\w*) \|", page, re.M)
+    stated = {name: float(number.replace(",", "")) * units[unit] for name, number, unit in rows}
+    assert stated == {name: value for name, value in vars(limits).items() if name.isupper() and name != "MIB"}
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -8,6 +8,7 @@ from dissectors import text
 from dissectors.bodies import BODIES
 from dissectors.protocol.layout import Field, Layout, Unit, Values
 from dissectors.protocol.message import MessageType
+from dissectors.protocol.runtime import PERCENT_UNKNOWN
 from dissectors.records import Frame
 
 _REMEMBERED_STORIES = 2048
@@ -22,22 +23,21 @@ class _Piece:
 
     def words(self, meta: Values) -> str:
         value = meta[self.field.index]
-        return f" {self._words(value)}" if value or self.always else ""
+        is_unknown = self.field.unit is Unit.PERCENT_X100 and value == PERCENT_UNKNOWN
+        return f" {self._words(value)}" if (value or self.always) and not is_unknown else ""
 
     def _words(self, value: int) -> str:
         field, label = self.field, self.label
         registry = field.registry if self.names else None
         if registry and registry.is_bits:
             is_set_of_kinds = label or field.name.endswith("_bitmap")
-            words = registry.label(value) if is_set_of_kinds else f"[{registry.label(value)}]"
+            words = registry.label(value) if is_set_of_kinds else f"[{registry.label(value) or 'no flags'}]"
         elif registry:
             words = registry.label(value)
             label = label or ("" if value in registry.names else field.name)
         else:
             is_quantity = field.unit not in (None, Unit.HEX)
             words = text.meaning(field, value).replace(" ", "") if is_quantity else text.number(field, value)
-            if field.unit is Unit.PERCENT_X100 and words == "unknown":
-                words = "?%"
         return f"{label}={words or 'none'}" if label else words
 
 

@@ -186,3 +186,14 @@ def test_plain_use_loads_no_heavy_library(arguments):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_an_example_in_its_help(name):
     assert re.search(rf"Examples?:\n(.*\n)*.*nnrpdump {name}\b", run(name, "--help").stdout)
+
+
+@posix_only
+def test_closed_standard_streams_give_no_traceback():
+    done = subprocess.run(["sh", "-c", '"$@" read - <&- >&-', "sh", *NNRPDUMP], stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (2, "nnrpdump: standard input is empty\n")
+
+
+def test_redirected_text_is_utf_8_in_any_locale():
+    command = [*NNRPDUMP, "read", CAPTURES / "stream.pcap"]
+    assert "→".encode() in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
