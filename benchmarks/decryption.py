@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import peer
 from benchmarks.measure import NNRPDUMP, measure
-from benchmarks.workloads import WORKLOADS, whole_session
+from benchmarks.workloads import WORKLOADS
 from tests.carriers.quic_peers import Quic
 from tests.carriers.tls_peers import Tls
 from tests.carriers.wire import pcap, tcp
@@ -28,7 +28,7 @@ DissectorTable.get("quic.proto"):add("{_ALPN["quic"]}", peer)
 
 def write(carrier: str, kind: str, stem: str, scale: float) -> int:
     """Writes STEM.pcap and STEM.keys, and returns the number of frames."""
-    turns = list(whole_session(1, WORKLOADS[kind].work(random.Random(1), 1, max(1, round(_SIZES[kind] * scale)))))
+    turns = list(WORKLOADS[kind].script(random.Random(1), 1, max(1, round(_SIZES[kind] * scale))))
     if carrier == "tls":
         tls = Tls(alpn=_ALPN[carrier]).send(turns)
         packets, keys = tcp(tls.turns, _SEGMENT), tls.keys

@@ -13,6 +13,7 @@ NNRPDUMP = [sys.executable, "-m", "nnrpdump"]
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 def measure(command: Sequence[str], runs: int = 1, allowed_exits: Sequence[int] = (0,)) -> Cost:
@@ -22,7 +23,7 @@ def measure(command: Sequence[str], runs: int = 1, allowed_exits: Sequence[int] 
         started = time.perf_counter()
         child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
-        costs.append(Cost(time.perf_counter() - started, usage.ru_maxrss / 1024))
+        costs.append(Cost(time.perf_counter() - started, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime))
         child.returncode = os.waitstatus_to_exitcode(status)
         if child.returncode not in allowed_exits:
             sys.exit(f"{' '.join(command)} exited {child.returncode}")

@@ -3,16 +3,23 @@
 import random
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, cast
 
+from dissectors import limits
 from dissectors.carriers.network import Packet
+from dissectors.carriers.tcp_half import SYN
 from dissectors.encoding import encode_record
-from dissectors.records import Connection
+from dissectors.protocol.catalogue import DEFAULT_PORT
 from nnrpdump.writing.containers import PacketWriter, packet_file
-from nnrpdump.writing.synthesis import Wire
+from nnrpdump.writing.wire import Wire
 
 CLIENT, SERVER = 0, 1
 Talk = Iterator[tuple[int, bytes]]
+Script = Callable[[random.Random, int, int], Talk]  # given a session's id and a size
+Tap = Callable[[int, bytes], list[bytes]]  # given a packet's number and bytes, the packets to write in its place
 _SEGMENT = 1448
 _AT_ONCE = 16
 _STEP_NS = 50_000
@@ -76,77 +83,132 @@ def _unanswered(rng: random.Random, session: int, operations: int) -> Talk:
         yield CLIENT, _frame("FRAME_SUBMIT", session, n, _tokens("hello"), operation_id=rng.getrandbits(63) + 1)
 
 
+def _idle_session(rng: random.Random, session: int, operations: int) -> Talk:
+    """All but the close."""
+    return iter(list(whole_session(session, _streaming(rng, session, operations)))[:-2])
+
+
+def _session_of(work: Script) -> Script:
+    return lambda rng, session, size: whole_session(session, work(rng, session, size))
+
+
 class Workload(NamedTuple):
     about: str
-    work: Callable[[random.Random, int, int], Talk]
+    script: Script
     connections: int
     size: int
     grows_in_connections: bool = False
     closes: bool = True
-    # Given a packet's number and bytes, the packets to write in its place.
-    tap: Callable[[int, bytes], list[bytes]] = lambda number, data: [data]
+    tap: Tap = lambda number, data: [data]
+    carrier: Literal["tcp", "ws", "tls"] = "tcp"
 
 
-def _from_server(data: bytes) -> bool:
-    return int.from_bytes(data[34:36]) == 4433
+def _one_way(number: int, data: bytes) -> list[bytes]:
+    return [data] * (int.from_bytes(data[34:36]) == DEFAULT_PORT)
+
+
+def _with_hole(number: int, data: bytes) -> list[bytes]:
+    return [data] * (not 50 < number < 60)
+
+
+def _one_way_with_hole(number: int, data: bytes) -> list[bytes]:
+    return _with_hole(number, data) and _one_way(number, data)
 
 
 def _with_strangers(number: int, data: bytes) -> list[bytes]:
     """Each packet comes with nine of other connections, each one new and joined in mid-stream."""
-    hosts = (0x0A000000 + 9 * number + each for each in range(9))
+    hosts = (0x0B000000 + 9 * number + each for each in range(9))
     return [data, *(data[:26] + host.to_bytes(4) + data[30:54] + bytes(len(data) - 54) for host in hosts)]
 
 
+def _with_flood(number: int, data: bytes) -> list[bytes]:
+    """Each packet comes with nine SYNs that nobody answers."""
+    syn = data[:16] + (40).to_bytes(2) + data[18:46] + bytes([0x50, SYN]) + data[48:54]
+    return [data, *(syn[:26] + (0x0B000000 + 9 * number + each).to_bytes(4) + syn[30:] for each in range(9))]
+
+
+def _coalesced(rng: random.Random, session: int, operations: int) -> Talk:
+    """One write for all that a side sends in a row."""
+    for side, turns in groupby(whole_session(session, _streaming(rng, session, operations)), itemgetter(0)):
+        yield side, b"".join(data for _, data in turns)
+
+
+_TOKENS = _session_of(_streaming)
+# Memory grows most between a tenth of a limit and just past it, so that is where these sizes lie.
+_CROWD = limits.OPEN_CONNECTIONS * 11 // 10
+_BACKLOG = limits.TRACKED_OPERATIONS * 11 // 10
 WORKLOADS = {
-    "stream": Workload("token streams, one small frame a packet", _streaming, 16, 480),
-    "bulk": Workload("1 MiB object deltas", _tensors, 4, 40),
-    "churn": Workload("short connections", _streaming, 6000, 1, grows_in_connections=True),
-    "unclosed": Workload("connections that never close", _streaming, 20_000, 0, True, closes=False),
-    "unanswered": Workload("operations that never end", _unanswered, 4, 50_000),
-    "hole": Workload(
-        "one direction only, with a hole that is never filled",
-        _streaming,
-        1,
-        7680,
-        tap=lambda number, data: [data] * (_from_server(data) and not 50 < number < 60),
-    ),
-    "strangers": Workload("nine packets in ten are other traffic", _streaming, 16, 48, tap=_with_strangers),
+    "stream": Workload("token streams, one small frame a packet", _TOKENS, 16, 480),
+    "bulk": Workload("1 MiB object deltas", _session_of(_tensors), 4, 40),
+    "churn": Workload("short connections", _TOKENS, 6000, 1, grows_in_connections=True),
+    "unclosed": Workload("connections that never close", _TOKENS, _CROWD, 0, True, closes=False),
+    "idle": Workload("the same, each with an open session", _idle_session, _CROWD, 1, True, closes=False),
+    "idle-ws": Workload("the same over WebSocket", _idle_session, _CROWD, 0, True, closes=False, carrier="ws"),
+    "idle-tls": Workload("the same over TLS", _idle_session, _CROWD, 0, True, closes=False, carrier="tls"),
+    "unanswered": Workload("operations that never end", _session_of(_unanswered), 1, _BACKLOG),
+    "one-way": Workload("only the server's packets", _TOKENS, 16, 120, tap=_one_way),
+    "hole": Workload("a hole that is never filled", _coalesced, 1, 700, tap=_with_hole),
+    "one-way-hole": Workload("the same, with only the server's packets", _TOKENS, 1, 700, tap=_one_way_with_hole),
+    "strangers": Workload("nine packets in ten are other traffic", _TOKENS, 4, 12, tap=_with_strangers),
+    "flood": Workload("nine packets in ten are unanswered SYNs", _TOKENS, 4, 12, tap=_with_flood),
 }
 
 
-class _Tap:
+class _Clock:
     """Stands between the connections and the file, and gives each packet its time."""
 
-    def __init__(self, writer: PacketWriter, tap: Callable[[int, bytes], list[bytes]]) -> None:
-        self.writer, self.tap, self.count = writer, tap, 0
+    def __init__(self, writer: PacketWriter, tap: Tap) -> None:
+        self.writer, self.file, self.tap, self.count = writer, writer.file, tap, 0
 
     def write(self, packet: Packet, comment: str = "") -> None:
         _, link, data, _ = packet
         self.count += 1
-        # Without the option that nnrpdump puts on its own SYNs, the connection has to be recognised like any other.
-        if data[54:56] == bytes([253, 8]):
-            data = data[:54] + bytes([1] * 8) + data[62:]
         for each in self.tap(self.count, data):
             self.writer.write((1_790_000_000 * 10**9 + self.count * _STEP_NS, link, each, len(each)))
 
-    def finish(self) -> None:
-        pass
+
+class _Carrier:
+    """Wraps each connection's frames with the peers that the tests use."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.tls: Any = None
+
+    def wrap(self, talk: Talk) -> Talk:
+        if self.name == "ws":
+            from tests.carriers.websocket_peers import websocket
+
+            return iter(websocket(talk))
+        if self.name == "tls":
+            from tests.carriers.tls_peers import Tls
+
+            self.tls = Tls(resume=self.tls)
+            return iter(self.tls.send(talk).turns)
+        return talk
+
+
+def _connect(writer: PacketWriter, index: int) -> Wire:
+    client, server = ((0x0A000000 + index).to_bytes(4), 50000), (bytes([192, 0, 2, 1]), DEFAULT_PORT)
+    wire = Wire(writer, [client, server], CLIENT, index, _SEGMENT)
+    writer.write(wire.syn(b"", None))
+    wire.accept(None)
+    return wire
 
 
 def write(kind: str, path: str, scale: float = 1) -> int:
-    """Returns the number of frames sent."""
+    """Returns the number of writes, which over plain TCP are frames. TLS secrets go to PATH.keys."""
     workload, rng = WORKLOADS[kind], random.Random(1)
     connections = round(workload.connections * (scale if workload.grows_in_connections else 1))
     size = round(workload.size * (1 if workload.grows_in_connections else scale))
+    carrier = _Carrier(workload.carrier)
     frames = started = segments = 0
     live: list[tuple[Wire, Talk]] = []
     with packet_file(path) as writer:
-        tap = _Tap(writer, workload.tap)
+        clock = cast(PacketWriter, _Clock(writer, workload.tap))
         while live or started < connections:
             if len(live) < _AT_ONCE and started < connections:
                 started += 1
-                talk = whole_session(started, workload.work(rng, started, size))
-                live.append((Wire(tap, Connection("tcp"), started, _SEGMENT, None), talk))
+                live.append((_connect(clock, started), carrier.wrap(workload.script(rng, started, size))))
                 continue
             wire, talk = chosen = rng.choice(live)
             if (step := next(talk, None)) is None:
@@ -160,7 +222,9 @@ def write(kind: str, path: str, scale: float = 1) -> int:
                 wire.send(side, data[at : at + _SEGMENT], None)
                 # As Linux does, the peer acknowledges every second segment.
                 if (segments := segments + 1) % 2:
-                    wire.skip(side, 0, None)
+                    wire.acknowledge(1 - side, None)
+    if carrier.tls:
+        Path(f"{path}.keys").write_bytes(carrier.tls.keys)
     return frames
 
 
