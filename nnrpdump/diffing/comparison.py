@@ -1,7 +1,7 @@
 """The outcome of a diff."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from dissectors.protocol.message import Role
 from dissectors.records import Frame
@@ -62,6 +62,10 @@ class Comparison:
     def same(self) -> bool:
         """Captures that are empty or have lost bytes are never known to be the same."""
         return self.exit_code == 0
+
+    def __bool__(self) -> NoReturn:
+        # `assert diff(a, b)` reads as "the same", and `if diff(a, b)` as "different".
+        raise TypeError("a comparison is neither true nor false; test its .same, as in `assert diff(a, b).same`")
 
     def __str__(self) -> str:
         from nnrpdump.diffing.report import render

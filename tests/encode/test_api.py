@@ -81,3 +81,9 @@ def test_diff(tmp_path):
         (tmp_path / name).write_bytes(capture_bytes([*opening(), (C, submit(7, 1, 5, prompt)), (S, result(7, 1))]))
     assert nnrpdump.diff(tmp_path / "a", nnrpdump.read(tmp_path / "a")).same
     assert "sea" in str(nnrpdump.diff(tmp_path / "a", tmp_path / "b"))
+
+
+def test_a_comparison_cannot_be_taken_for_a_verdict():
+    frames = nnrpdump.dissect(nnrpdump.encode({"type": "PING"}))
+    with pytest.raises(TypeError, match=r"\.same"):
+        bool(nnrpdump.diff(frames, frames))
