@@ -4,17 +4,17 @@ MIB = 1 << 20
 
 FRAME_BYTES = 64 * MIB  # the reference runtime's own limit
 PACKET_BYTES = 16 * MIB  # one pcap record or pcapng block
-HELD_BYTES = 32 * MIB  # out-of-order TCP data, over all connections
+HELD_BYTES = 12 * MIB  # out-of-order data and the frames in it, over all connections; Linux sends 4 MiB ahead at most
 FRAGMENTED_PACKETS = 256  # IP packets under reassembly
 TUNNEL_DEPTH = 8
-OPEN_CONNECTIONS = 10_000
-REMEMBERED_CONNECTIONS = 16_384  # closed or foreign ones, so that their late packets are not taken for new ones
+OPEN_CONNECTIONS = 5000
+REMEMBERED_CONNECTIONS = 8192  # closed or foreign ones, so that their late packets are not taken for new ones
 STRAY_BYTES_KEPT = 64 * 1024
 
 # How long output waits for missing bytes or a resynchronisation before it goes on without them.
 PATIENCE_NS = 1_000_000_000
 FILE_PATIENCE_NS = 60 * PATIENCE_NS  # in a file, nobody is watching the clock
-PATIENCE_BYTES = 16 * MIB
+PATIENCE_BYTES = 10 * MIB
 
 HEX_TEXT_BYTES = 64 * MIB
 # A compressed file may expand this many times, once it has expanded past the allowance.

@@ -1,5 +1,6 @@
 """Flow keys: the source address, the destination address and the two ports, as bytes from the packet."""
 
+from functools import lru_cache
 from ipaddress import IPv6Address
 
 
@@ -15,8 +16,10 @@ def reverse(key: bytes) -> bytes:
 def endpoints(key: bytes) -> tuple[str, str]:
     middle = (len(key) - 4) // 2
     source, destination = ports(key)
-    return f"{_address(key[:middle])}:{source}", f"{_address(key[middle:-4])}:{destination}"
+    return _endpoint(key[:middle], source), _endpoint(key[middle:-4], destination)
 
 
-def _address(packed: bytes) -> str:
-    return ".".join(map(str, packed)) if len(packed) == 4 else f"[{IPv6Address(packed)}]"
+@lru_cache(64)  # so that a server's connections share one string
+def _endpoint(packed: bytes, port: int) -> str:
+    address = ".".join(map(str, packed)) if len(packed) == 4 else f"[{IPv6Address(packed)}]"
+    return f"{address}:{port}"

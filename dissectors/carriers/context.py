@@ -17,8 +17,10 @@ from dissectors.findings import Finding
 from dissectors.records import Connection, Event, EventKind, Outcome, Record
 
 Stamp = tuple[int | None, int | None, float]  # time, packet, order
+NO_STAMP: Stamp = (None, None, 0)
 _ORDER = attrgetter("order")
-_PACKET_OVERHEAD = 1000  # about what a small packet's frame costs to hold
+RECORD_COST = 600  # about what a small frame takes in memory, besides its bytes
+_PACKET_COST = 400
 
 
 class Waiter(Protocol):
@@ -47,6 +49,7 @@ class Context:
         self.found_nnrp = False
         self.at_finish: list[Callable[[], None]] = []  # for findings that depend on the whole capture
         self._volume = 0
+        self._counted = 0  # the records in `out` that the volume includes
         self._disordered = False
 
     def stamp(self) -> Stamp:
@@ -83,7 +86,8 @@ class Context:
 
     def tick(self, size: int) -> None:
         """Called before each packet while anything waits."""
-        self._volume += size + _PACKET_OVERHEAD
+        fresh, self._counted = len(self.out) - self._counted, len(self.out)
+        self._volume += size + _PACKET_COST + RECORD_COST * fresh
         while self.waits:
             waiter, (_, until_time, until_volume) = next(iter(self.waits.items()))
             overdue = until_time is not None and self.time is not None and self.time > until_time
@@ -101,6 +105,7 @@ class Context:
         waiter.expire()
         self.done(waiter)
         self.restore(now)
+        self._counted = len(self.out)  # what one waiter lets go of does not use up the patience of the next
 
     def drain(self) -> list[Record]:
         """The records that nothing can come before any more."""
@@ -112,4 +117,5 @@ class Context:
                 ready = bisect_left(self.out, min(wait.order for wait in self.waits.values()), key=_ORDER)
         records = self.out[:ready]
         del self.out[:ready]
+        self._counted = len(self.out)
         return records

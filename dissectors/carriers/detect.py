@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dissectors import limits
 from dissectors.carriers import http, websocket_frames
-from dissectors.carriers.context import Context, Stamp
+from dissectors.carriers.context import NO_STAMP, Context
 from dissectors.carriers.framing import framers
 from dissectors.carriers.stream import Attach, Ending, Loss, Pair, Receiver
 from dissectors.protocol.catalogue import BY_LEAD, HEADER_SIZE, MAGIC, SIGNATURE, VERSION_MAJOR, WIRE_FORMAT
@@ -84,7 +84,7 @@ class _Side:
         self.detector = detector
         self.early = b""
         self.loss: Loss | None = None
-        self.lost_at: Stamp = (None, None, 0)
+        self.lost_at = NO_STAMP
         self.missing = 0  # bytes before `early`, lost or searched in vain
         self.ending: Ending | None = None
         self.unrecognised = False
@@ -104,8 +104,28 @@ class _Side:
         self.detector.consider_end()
 
 
+class _Verdict:
+    """Hears once whether a WebSocket carries NNRP, and then lets go of the layer that led to it."""
+
+    __slots__ = ("attach", "context")
+
+    def __init__(self, context: Context, attach: Attach) -> None:
+        self.context, self.attach = context, attach
+
+    def __call__(self, is_nnrp: bool) -> None:
+        if not is_nnrp:
+            self.context.others["other WebSocket connection"] += 1
+            self.attach(None)
+        del self.attach
+
+
 class Detector:
-    """Feed `sides` until `attach` is called, and from then on whatever it was last given."""
+    """Feed `sides` until `attach` is called, and from then on whatever it was last given.
+
+    It drops `sides` at that point, as the cycle through them would keep it until the collector's next run.
+    """
+
+    __slots__ = ("attach", "conn", "context", "depth", "has_start", "insist", "seems_compressed", "sides")
 
     def __init__(
         self, context: Context, conn: Connection, attach: Attach, *, insist: bool = False, depth: int = 0
@@ -125,12 +145,7 @@ class Detector:
         """For what follows an upgrade."""
         from dissectors.carriers.websocket import WebSocket
 
-        def verdict(is_nnrp: bool) -> None:
-            if not is_nnrp:
-                self.context.others["other WebSocket connection"] += 1
-                attach(None)
-
-        socket = WebSocket(self.context, self.conn, verdict)
+        socket = WebSocket(self.context, self.conn, _Verdict(self.context, attach))
         if self.insist:
             socket.decide(True)
         return socket
@@ -153,7 +168,7 @@ class Detector:
             # The peer may still answer in NNRP, which would make these bytes a fault to show.
             side.unrecognised = True
             if all(each.unrecognised for each in self.sides) or len(side.early) > _KEPT_FOR_THE_PEERS_ANSWER:
-                self.dismiss("other")
+                self._turn_away("other")
             return
         for carrier in CARRIERS:
             if carrier.appears_in(side.early):
@@ -176,9 +191,9 @@ class Detector:
                 self.has_start = True
                 self._hand_over(NNRP)
             elif any(side.loss is Loss.CUT for side in self.sides):
-                self.dismiss("cut-off")
+                self._turn_away("cut-off")
             else:
-                self.dismiss("other" if any(side.early or side.missing for side in self.sides) else "empty")
+                self._turn_away("other" if any(side.early or side.missing for side in self.sides) else "empty")
 
     def _recognise(self, side: _Side) -> bool:
         for carrier in CARRIERS:
@@ -188,11 +203,17 @@ class Detector:
                 return True
         for name, pattern in _KNOWN_STRANGERS.items():
             if pattern.match(side.early) and not self.insist:
-                self.dismiss(name)
+                self._turn_away(name)
                 return True
         return False
 
+    def _turn_away(self, what: str) -> None:
+        del self.sides
+        self.dismiss(what)
+
     def _hand_over(self, carrier: Carrier) -> None:
+        sides = self.sides
+        del self.sides
         if self.depth > limits.CARRIER_DEPTH:
             message = f"a stream inside more than {limits.CARRIER_DEPTH} layers of tunnel and TLS is not read"
             self.context.event("limit", self.conn, None, "too many layers", capture.LIMIT.finding(message))
@@ -208,7 +229,7 @@ class Detector:
 
         self.attach = attach
         attach(carrier.start(self))
-        for index, side in enumerate(self.sides):
+        for index, side in enumerate(sides):
             early, side.early = side.early, b""
             if side.loss and current:
                 now = self.context.stamp()
@@ -219,3 +240,5 @@ class Detector:
                 current[index].data(early)
             if side.ending and current:
                 current[index].end(side.ending)
+        if self.attach is attach:
+            self.attach = outer

@@ -1,8 +1,10 @@
 """The table of TCP connections: finds each segment's flow, and bounds how many there are."""
 
+from itertools import islice
+
 from dissectors import limits, text
 from dissectors.carriers import provenance
-from dissectors.carriers.addresses import endpoints, ports, reverse
+from dissectors.carriers.addresses import endpoints, ports
 from dissectors.carriers.context import Context
 from dissectors.carriers.detect import Detector
 from dissectors.carriers.framing import framers
@@ -60,13 +62,13 @@ class Tcp:
         flow.retired = True
         self.context.done(flow)
         self.note_holding(flow, False)
-        for key, half in zip(flow.keys, flow.halves, strict=True):
-            if self.halves.get(key) is half:
-                del self.halves[key]
-                self._retired[key] = half.next if half.started and not foreign else None
+        for half in flow.halves:
+            if self.halves.get(half.key) is half:
+                del self.halves[half.key]
+                self._retired[half.key] = half.next if half.started and not foreign else None
         self._done.append(flow)
         if len(self._retired) > 2 * limits.REMEMBERED_CONNECTIONS:
-            self._retired = dict(list(self._retired.items())[limits.REMEMBERED_CONNECTIONS // 2 :])
+            self._retired = dict(islice(self._retired.items(), limits.REMEMBERED_CONNECTIONS // 2, None))
 
     def note_holding(self, flow: Flow, holding: bool) -> None:
         self._held_bytes -= self._holding.pop(flow, 0)
@@ -88,10 +90,10 @@ class Tcp:
             self._forget_idle_flows()
         context = self.context
         conn = Connection("tcp", endpoints(key), context.origin)
-        flow = Flow(self, (key, reverse(key)), conn)
-        for each_key, half in zip(flow.keys, flow.halves, strict=True):
-            self._retired.pop(each_key, None)
-            self.halves[each_key] = half
+        flow = Flow(self, key, conn)
+        for half in flow.halves:
+            self._retired.pop(half.key, None)
+            self.halves[half.key] = half
         if provenance.restore(conn, options):
             flow.attach(framers(context, conn))
             flow.described = True
@@ -117,14 +119,18 @@ class Tcp:
             self.context.event("limit", None, None, "too many open connections", capture.LIMIT.finding(message))
         for flow in forgotten:
             flow.close(Ending.STOPPED)
-            for key in flow.keys:
-                self._retired.pop(key, None)
+            for half in flow.halves:
+                self._retired.pop(half.key, None)
 
     def _shed_held_bytes(self) -> None:
         flow = max(self._holding, key=self._holding.__getitem__)
+        now = self.context.stamp()
+        flow.expire()  # a hole that the peer has acknowledged will not be filled, so no limit is to blame for it
+        self.context.restore(now)
+        if self._held_bytes <= limits.HELD_BYTES or flow not in self._holding:
+            return
         if flow.conn.is_nnrp:
             message = f"more than {text.size(limits.HELD_BYTES)} waits behind holes; gave up on this connection's"
             self.context.event("limit", flow.conn, None, "too much data out of order", capture.LIMIT.finding(message))
-        now = self.context.stamp()
         flow.give_up_holes()
         self.context.restore(now)

@@ -7,7 +7,8 @@ up, so that an answer never reaches the rules before its question.
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
-from dissectors.carriers.context import Stamp
+from dissectors.carriers.addresses import reverse
+from dissectors.carriers.context import NO_STAMP, Stamp
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
 from dissectors.carriers.tcp_half import ACK, FIN, RST, SEQ_MASK, SYN, Half, Segment
 from dissectors.protocol.catalogue import TYPES, lead
@@ -24,19 +25,19 @@ _HELLO = lead(TYPES["CLIENT_HELLO"])
 
 class Flow:
     __slots__ = (
-        "conn", "context", "described", "early", "halves", "hangup", "keys", "last", "order", "reset_by", "retired",
-        "swept", "table",
+        "conn", "context", "described", "early", "halves", "hangup", "last", "order", "reset_by", "retired", "swept",
+        "table",
     )  # fmt: skip
 
-    def __init__(self, table: "Tcp", keys: tuple[bytes, bytes], conn: Connection) -> None:
-        self.table, self.context, self.keys, self.conn = table, table.context, keys, conn
-        first, second = self.halves = Half(self, 0), Half(self, 1)
+    def __init__(self, table: "Tcp", key: bytes, conn: Connection) -> None:
+        self.table, self.context, self.conn = table, table.context, conn
+        first, second = self.halves = Half(self, 0, key), Half(self, 1, reverse(key))
         first.peer, second.peer = second, first
         self.early: list[tuple[Half, Segment]] | None = []
         self.described = False  # nnrpdump wrote this connection, and its SYN says what the original was like
         self.hangup: tuple[Outcome, int, Stamp] | None = None
         self.reset_by: int | None = None
-        self.last: Stamp = self.context.stamp()
+        self.last = NO_STAMP  # of the latest segment, which is when a reset connection ends
         self.order: float = 0  # of the last delivery, which nothing later may sort before
         self.retired = False
         self.swept = -1  # the bytes that had passed when idle connections were last looked for
@@ -233,6 +234,8 @@ class Flow:
         calm = not pending and self.early is None and self.reset_by is None
         if calm:
             self.context.done(self)
+            # Whatever comes next is later than these, and an idle connection should hold little.
+            self.last = first.latest = second.latest = NO_STAMP
         for half in self.halves:
             half.smooth = calm and half.started and not half.ended and self.conn.heard[half.side]
         self.table.note_holding(self, pending)

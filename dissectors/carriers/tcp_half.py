@@ -3,15 +3,15 @@
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, NamedTuple
 
-from dissectors.carriers.context import Context, Stamp
+from dissectors.carriers.context import NO_STAMP, RECORD_COST, Context, Stamp
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Receiver
+from dissectors.protocol.catalogue import MAGIC
 
 if TYPE_CHECKING:
     from dissectors.carriers.tcp_flow import Flow
 
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
 SEQ_MASK, HALF_RANGE = 0xFFFFFFFF, 0x80000000
-_COST_OF_HOLDING = 600  # bytes of memory per segment, so that tiny segments count for something
 
 
 class Segment(NamedTuple):
@@ -22,16 +22,21 @@ class Segment(NamedTuple):
     cut: int  # bytes that followed the payload on the wire
     stamp: Stamp
 
+    @property
+    def cost(self) -> int:
+        """The memory that it takes, now or once it is cut into frames, which happens to all that a hole held back."""
+        return len(self.payload) + RECORD_COST * max(1, self.payload.count(MAGIC))
+
 
 class Half:
     __slots__ = (
-        "acked", "ended", "flow", "held", "held_bytes", "isn", "latest", "next", "peer", "receiver", "side", "smooth",
-        "started",
+        "acked", "ended", "flow", "held", "held_bytes", "isn", "key", "latest", "next", "peer", "receiver", "side",
+        "smooth", "started",
     )  # fmt: skip
     peer: "Half"
 
-    def __init__(self, flow: "Flow", side: int) -> None:
-        self.flow, self.side = flow, side
+    def __init__(self, flow: "Flow", side: int, key: bytes) -> None:
+        self.flow, self.side, self.key = flow, side, key
         self.receiver: Receiver = IGNORE
         self.isn: int | None = None
         self.started = False
@@ -39,7 +44,7 @@ class Half:
         self.acked: int | None = None  # how far this stream is known to have come
         self.held: list[tuple[int, float, Segment]] = []  # a heap of what has not been delivered, by position
         self.held_bytes = 0
-        self.latest: Stamp = (None, None, 0)  # the last to arrive of the packets that have been delivered
+        self.latest = NO_STAMP  # the last to arrive of the packets that have been delivered
         self.ended = False
         self.smooth = False  # nothing is pending, so an in-order segment can go straight through
 
@@ -56,7 +61,7 @@ class Half:
 
     def hold(self, segment: Segment) -> None:
         heappush(self.held, (self.next + self.distance(segment.seq), segment.stamp[2], segment))
-        self.held_bytes += len(segment.payload) + _COST_OF_HOLDING
+        self.held_bytes += segment.cost
 
     def due(self) -> Segment | None:
         """The segment that continues the stream, if it is here."""
@@ -95,5 +100,5 @@ class Half:
 
     def _pop(self) -> tuple[int, float, Segment]:
         entry = heappop(self.held)
-        self.held_bytes -= len(entry[2].payload) + _COST_OF_HOLDING
+        self.held_bytes -= entry[2].cost
         return entry

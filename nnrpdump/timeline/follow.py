@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from dissectors import limits
 from dissectors.protocol.message import CLIENT, SERVER, Scope
 from dissectors.records import Anchor, Connection, Event, Frame
+from dissectors.rules.across.ledger import discard
 from nnrpdump.timeline.model import Details, Operation, Session
 from nnrpdump.timeline.steps import OUTPUTS, STEPS, label, note_span
 
@@ -154,9 +155,10 @@ class Timeline:
     def _retire(self, operation: Operation) -> None:
         session, binding = operation.session, _binding(operation.frame_id, operation.id)
         operation.lossy = self._is_lossy(operation)
-        del self._operations[operation], session.operations[operation.first.number]
+        del self._operations[operation]
+        discard(session.operations, operation.first.number)
         if session.by_frame.get(binding) is operation:
-            del session.by_frame[binding]
+            discard(session.by_frame, binding)
         self._on_operation(operation)
 
     def _is_lossy(self, operation: Operation) -> bool:
@@ -175,7 +177,8 @@ class Timeline:
                     operation.outcome = "cancelled" if operation.cancel else "unanswered"
             self._retire(operation)
         self._on_session(session)
-        del self._sessions[session], self._links[conn].sessions[session.id]
+        del self._sessions[session]
+        discard(self._links[conn].sessions, session.id)
 
 
 def _binding(frame_id: int, op: int | None) -> int:

@@ -4,7 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections import OrderedDict
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from dissectors import limits
 from dissectors.findings import NOTE, WARNING, Severity
@@ -13,26 +13,44 @@ from dissectors.rules import capture
 from dissectors.rules.across.state import UNSEEN, DeclaredObject, Dialogue, Operation, Session
 
 MemoKey = tuple[int | str, ...]  # its owner's serial, its kind, and what tells it from others of that kind
+_Key = TypeVar("_Key")
+
+
+def discard(table: dict[_Key, Any], key: _Key) -> None:
+    """Deletes the key. A dict that `del` has emptied keeps its room, which thousands of idle sessions add up."""
+    del table[key]
+    if not table:
+        table.clear()
 
 
 class IdSet:
     """Ids as runs of consecutive numbers, 16 bytes a run, so that a counter's ids take next to no room."""
 
-    __slots__ = ("_shards", "exact", "runs")
+    __slots__ = ("_high", "_low", "_shards", "exact", "runs")
 
     def __init__(self) -> None:
+        self._low, self._high = 0, -1  # the only run of a small set, which needs no shards
         # The starts and the ends of the runs, sorted. In shards, as an insertion moves all that follows it.
-        self._shards: dict[int, tuple[array[int], array[int]]] = {}
+        self._shards: dict[int, tuple[array[int], array[int]]] | None = None
         self.runs = 0
         self.exact = True  # False once it may hold ids that were never added
 
     def __contains__(self, value: int) -> bool:
+        if self._shards is None:
+            return self._low <= value <= self._high
         starts, ends = self._shards.get(_shard(value), ((), ()))
         at = bisect_right(starts, value)
         return at > 0 and value <= ends[at - 1]
 
     def add(self, value: int) -> None:
         key = _shard(value)
+        if self._shards is None:
+            if not self.runs:
+                self._low, self._high, self.runs = value, value, 1
+            if self._low <= value <= self._high + 1 and key == _shard(self._low):
+                self._high = max(self._high, value)
+                return
+            self._shards = {_shard(self._low): (array("Q", [self._low]), array("Q", [self._high]))}
         starts, ends = self._shards.get(key) or self._shards.setdefault(key, (array("Q"), array("Q")))
         at = bisect_right(starts, value)
         joins_next = at < len(starts) and starts[at] == value + 1
@@ -51,9 +69,10 @@ class IdSet:
 
     def blur(self) -> None:
         """Keeps only the lowest and the highest id of each shard."""
-        self._shards = {key: (starts[:1], ends[-1:]) for key, (starts, ends) in self._shards.items()}
-        self.exact &= self.runs == len(self._shards)
-        self.runs = len(self._shards)
+        if self._shards:
+            self._shards = {key: (starts[:1], ends[-1:]) for key, (starts, ends) in self._shards.items()}
+            self.exact &= self.runs == len(self._shards)
+            self.runs = len(self._shards)
 
 
 def _shard(value: int) -> int:
@@ -86,7 +105,8 @@ class Ledger:
         return session
 
     def drop_session(self, session: Session) -> None:
-        del self._sessions[session], session.dialogue.sessions[session.id]
+        del self._sessions[session]
+        discard(session.dialogue.sessions, session.id)
         if self.newest.get(session.id) is session:
             del self.newest[session.id]
         session.dialogue.running -= len(session.running)
@@ -115,7 +135,7 @@ class Ledger:
     def rest(self, session: Session, operation: Operation, frame: Frame) -> None:
         """No answer is owed to it, or no longer. It stays in its session's tables a while, and then as its ids."""
         if self._running.pop(operation, None):
-            del session.running[operation]
+            discard(session.running, operation)
             session.dialogue.running -= 1
         self._resting[operation] = session
         if len(self._resting) > limits.ENDED_OPERATIONS:
@@ -128,9 +148,9 @@ class Ledger:
 
     def _archive(self, operation: Operation, session: Session, frame: Frame) -> None:
         if session.by_frame.get(operation.frame_id) is operation:
-            del session.by_frame[operation.frame_id]
+            discard(session.by_frame, operation.frame_id)
         if operation.id and session.by_id.get(operation.id) is operation:
-            del session.by_id[operation.id]
+            discard(session.by_id, operation.id)
         if operation.submit and session in self._sessions:
             session.past_frames = self.add_id(session.past_frames, operation.frame_id, frame)
             session.past_ids = self.add_id(session.past_ids, operation.id or 0, frame)

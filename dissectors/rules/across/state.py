@@ -134,6 +134,12 @@ class Dialogue(Struct, eq=False):
     unanswered: Unanswered | None = None
     unreported: frozenset[Rule] = frozenset()  # hangs that an earlier error or a loss accounts for
 
+    def __post_init__(self) -> None:
+        # Where a capture starts late, it may lack what a side sent just before its first frame, answers included.
+        # With no frame after its `lost`, a side is taken to be in a loss, which that first frame ends.
+        if self.conn.transport and not self.conn.start_seen:
+            self.latest = [UNSEEN, UNSEEN]
+
     @property
     def orderly(self) -> bool:
         """Whether no frame can come before one that it answers."""
@@ -144,8 +150,8 @@ class Dialogue(Struct, eq=False):
         conn, lost = self.conn, self.lost[side]
         if conn.excerpt or conn.mixed or not conn.heard[side] or (since == START and not conn.start_seen):
             return False
-        # Until a frame has been read after a loss, more may be going missing.
-        return since > lost and self.latest[side] > lost
+        # Until a frame has been read after a loss, more may be going missing. A side that never spoke lost nothing.
+        return since > lost and (self.latest[side] > lost or lost == UNSEEN)
 
     def whole(self, since: int) -> bool:
         return self.unbroken(0, since) and self.unbroken(1, since)
@@ -155,7 +161,10 @@ class Dialogue(Struct, eq=False):
         return self.unbroken(0, since) or self.unbroken(1, since)
 
     def lose(self, side: int) -> None:
-        self.lost = with_side(self.lost, side, max(self.latest))
+        point = max(self.latest)
+        if point == UNSEEN and self.conn.number is not None:
+            return  # for the connection's first frame, before which there is nothing to answer
+        self.lost = with_side(self.lost, side, max(point, START))
         # Their acks may be among what is lost.
         self.opens = tuple(request for request in self.opens if request.side == side)
 
