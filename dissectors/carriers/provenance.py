@@ -1,8 +1,8 @@
 """What a capture written by nnrpdump says about the connection that it stands for.
 
-Frames from any carrier are written as plain TCP. An experimental TCP option (RFC 6994) on the SYN keeps what that
+Frames from any carrier are written over TCP. An experimental TCP option (RFC 6994) on the SYN keeps what that
 would lose, in pcap as in pcapng, and other tools pass over it. Its eight bytes: kind 253, length 8, the id `NN`,
-format version 1, the transport's index, the flags below, and 0.
+format version 1, the transport's index, the flags below, and 1 if the frames are in WebSocket messages or 0 if bare.
 """
 
 from dissectors.records import Connection, Transport
@@ -13,17 +13,20 @@ _FLAGS = ("start_seen", "roles_proven", "ordered", "one_stream", "mixed", "excer
 _HEARD_SHIFT = len(_FLAGS)  # then one bit for the SYN's sender and one for its peer
 
 
-def option(conn: Connection, opener: int) -> bytes:
+def option(conn: Connection, opener: int, *, in_messages: bool) -> bytes:
     """The option for a SYN that is sent by side `opener`."""
     flags = sum(getattr(conn, name) << bit for bit, name in enumerate(_FLAGS))
     flags |= (conn.heard[opener] | conn.heard[1 - opener] << 1) << _HEARD_SHIFT
-    return _PREFIX + bytes([_TRANSPORTS.index(conn.transport), flags, 0])
+    return _PREFIX + bytes([_TRANSPORTS.index(conn.transport), flags, in_messages])
 
 
 def restore(conn: Connection, options: bytes) -> bool:
-    """Applies a SYN's option, if it has one, to the connection whose side 0 sent it."""
+    """Applies a SYN's option, if it has one, to the connection whose side 0 sent it.
+
+    Returns whether bare frames are known to follow.
+    """
     _, found, values = options.partition(_PREFIX)
-    if not found or len(values) < 2 or values[0] >= len(_TRANSPORTS):
+    if not found or len(values) < 3 or values[0] >= len(_TRANSPORTS):
         return False
     conn.transport, flags = _TRANSPORTS[values[0]], values[1]
     for bit, name in enumerate(_FLAGS):
@@ -31,4 +34,4 @@ def restore(conn: Connection, options: bytes) -> bool:
     conn.heard = [bool(flags >> _HEARD_SHIFT + side & 1) for side in (0, 1)]
     if conn.roles_proven:
         conn.set_client(0)
-    return True
+    return not values[2]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from dissectors import limits
 from dissectors.protocol.message import CLIENT, SERVER
 from nnrpdump.relay.address import Address
-from nnrpdump.relay.link import DATAGRAM, MAIN, Closed, Data, End, Link, Piece, Refused, Signal
+from nnrpdump.relay.link import DATAGRAM, MAIN, BadMessage, Closed, Data, End, Link, Piece, Refused, Signal
 from nnrpdump.relay.splitter import Splitter, is_frame
 from nnrpdump.relay.tap import Remark, Tap
 
@@ -82,6 +82,8 @@ class Bridge:
             self._tap.hang_up(side, "closed" if closed else "reset")
             if isinstance(error, Refused | ssl.SSLError):
                 self._complain(SERVER if side else CLIENT, error)
+            if isinstance(error, BadMessage):
+                await self._tap.copy(side, Remark("a message was not forwarded", (error.finding,)))
             if MAIN in splitters and (unfinished := splitters[MAIN].rest()):
                 await self._forward(side, Data(MAIN, unfinished))
             if closed and merging:

@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
+from dissectors.findings import Rule
+
 MAIN = 0  # the only stream of every carrier but QUIC, and QUIC's control stream
 DATAGRAM = -1
 
@@ -39,6 +41,14 @@ class Closed(OSError):
 
 class Refused(OSError):
     """The relay cannot go on with this connection, for a reason that the user should hear."""
+
+
+class BadMessage(Refused):
+    """It cannot be forwarded, so only the finding tells of it."""
+
+    def __init__(self, rule: Rule, message: str) -> None:
+        super().__init__(message)
+        self.finding = rule.finding(message)
 
 
 class Link(Protocol):

@@ -5,17 +5,18 @@ from collections.abc import Callable
 
 from dissectors import text
 from dissectors.carriers.context import Context
-from dissectors.carriers.detect import Detector
+from dissectors.carriers.detect import Detector, opens_nnrp
 from dissectors.carriers.framing import Framer
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
 from dissectors.carriers.websocket_messages import Messages, frame_length
 from dissectors.dissector import Dissector
-from dissectors.protocol.catalogue import MAGIC
+from dissectors.protocol.catalogue import HEADER_SIZE, MAGIC
 from dissectors.records import Connection, Event, Outcome, Record
 from dissectors.rules import capture
 from nnrpdump.relay.link import DATAGRAM, MAIN, Data, End
 from nnrpdump.relay.splitter import Splitter
 from nnrpdump.relay.tap import Lost, Note, Over, Remark
+from nnrpdump.writing import websocket
 from nnrpdump.writing.synthesis import Synthesizer
 
 _LONGEST_HOLE = 1 << 30  # that TCP's sequence numbers can show
@@ -93,14 +94,17 @@ class _Writer:
     """One connection in the file. QUIC's streams share one made-up TCP stream, so they enter it a frame at a time."""
 
     def __init__(self, synthesizer: Synthesizer, conn: Connection, time: int) -> None:
-        self._wire, self._is_quic = synthesizer.wire(conn, time), conn.transport == "quic"
+        self._is_quic, self.in_messages = conn.transport == "quic", conn.transport in ("ws", "wss")
+        self._wire = synthesizer.wire(conn, time, in_messages=self.in_messages)
         self._splitters: defaultdict[tuple[int, int], Splitter] = defaultdict(Splitter)
         self._closed: set[int] = set()
 
     def write(self, note: Note) -> None:
         wire, (_, side, time, what) = self._wire, note
         if isinstance(what, Data):
-            if not self._is_quic:
+            if self.in_messages:
+                wire.send(side, websocket.message(what.data, is_text=what.text, from_client=side == 0), time)
+            elif not self._is_quic:
                 wire.send(side, what.data, time)
             elif what.stream != DATAGRAM or what.data.startswith(MAGIC):
                 wire.send(side, b"".join(self._splitters[side, what.stream].feed(what.data)), time)
@@ -154,11 +158,12 @@ class Observer:
                 self._readers[conn] = _Reader(context, conn)
             context.time, context.order = max(note.time, context.time or 0), context.order + 1
             if isinstance(note.what, Remark):
-                # Past the rules, as it is nothing that the peers did.
+                # Past the rules, as it is nothing that was forwarded.
                 records += self._records()
-                records.append(
-                    Event("carrier", conn, note.side, note.time, None, context.order, conn.origin, note.what.text)
-                )
+                stamp = note.time, None, context.order, conn.origin
+                records.append(Event("carrier", conn, note.side, *stamp, note.what.text, note.what.findings))
+                if self._synthesizer and note.what.findings:
+                    self._synthesizer.mark_incomplete(note.time)
                 continue
             if reader := self._readers[conn]:
                 self._dissect(reader, note)
@@ -192,6 +197,10 @@ class Observer:
         conn = note.conn
         if conn not in self._writers and isinstance(note.what, Data | Lost):
             self._writers[conn] = _Writer(synthesizer, conn, note.time)
+            first = note.what.data if isinstance(note.what, Data) else b""
+            if self._writers[conn].in_messages and not (len(first) >= HEADER_SIZE and opens_nnrp(first)):
+                # A reader may take it for some other protocol's WebSocket, and pass over its faults.
+                synthesizer.mark_incomplete(note.time)
         if conn in self._writers:
             self._writers[conn].write(note)
             if isinstance(note.what, Over):

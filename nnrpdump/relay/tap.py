@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dissectors import limits
+from dissectors.findings import Finding
 from dissectors.records import Connection, Outcome
 from nnrpdump.relay.link import DATAGRAM, MAIN, Data, End
 
@@ -21,6 +22,7 @@ class Lost(NamedTuple):
 
 class Remark(NamedTuple):
     text: str
+    findings: tuple[Finding, ...] = ()  # about bytes that were not forwarded
 
 
 class Over(NamedTuple):

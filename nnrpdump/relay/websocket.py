@@ -6,7 +6,7 @@ from http import HTTPStatus
 from itertools import accumulate
 
 from websockets.client import ClientProtocol
-from websockets.exceptions import WebSocketException
+from websockets.exceptions import PayloadTooBig, WebSocketException
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Request, Response
 from websockets.server import ServerProtocol
@@ -14,14 +14,18 @@ from websockets.streams import StreamReader
 from websockets.uri import WebSocketURI
 
 from dissectors import limits, text
+from dissectors.rules import capture
+from dissectors.rules.carriers import WEBSOCKET_PROTOCOL
 from nnrpdump.relay.address import Address
-from nnrpdump.relay.link import MAIN, Data, End, Piece, Refused, Signal
+from nnrpdump.relay.link import MAIN, BadMessage, Data, End, Piece, Refused, Signal
 from nnrpdump.relay.streams import SocketLink
 
 _SUBPROTOCOL = "Sec-WebSocket-Protocol"
 # Each leg has its own. No extension is agreed on either, so nothing is compressed.
 _OWN_HEADERS = ("host", "connection", "upgrade", "sec-websocket-", "content-length", "transfer-encoding")
 _FRAGMENT_COST = 64  # so that endless empty fragments meet the limit too
+_TOO_LARGE = f"it sent a WebSocket message of more than {text.size(limits.FRAME_BYTES)}"
+_UNFINISHED = "it hung up inside a WebSocket message"
 
 
 class WebSocketLink:
@@ -82,7 +86,7 @@ class WebSocketLink:
         while frame := await self._read_frame(max(room, 125)):
             if frame.opcode in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
                 if (frame.opcode is Opcode.CONT) != bool(fragments):
-                    raise Refused("it sent a WebSocket fragment out of turn")
+                    raise BadMessage(WEBSOCKET_PROTOCOL, "it sent a WebSocket fragment out of turn")
                 fragments.append(bytes(frame.data))
                 is_text, room = is_text or frame.opcode is Opcode.TEXT, room - len(frame.data) - _FRAGMENT_COST
                 if frame.fin:
@@ -90,7 +94,7 @@ class WebSocketLink:
                     yield Data(MAIN, b"".join(fragments), is_text, sizes)
                     fragments, is_text, room = [], False, limits.FRAME_BYTES
                 elif room < 0:
-                    raise Refused(f"it sent a WebSocket message of more than {text.size(limits.FRAME_BYTES)}")
+                    raise BadMessage(capture.LIMIT, _TOO_LARGE)
             elif self._end_to_end:
                 yield Signal(frame, hangs_up=frame.opcode is Opcode.CLOSE)
             elif frame.opcode is Opcode.PING:
@@ -98,7 +102,7 @@ class WebSocketLink:
             elif frame.opcode is Opcode.CLOSE:
                 break
         if fragments:
-            raise Refused("it hung up inside a WebSocket message")
+            raise BadMessage(capture.CUT, _UNFINISHED)
         yield End(MAIN)
 
     async def send(self, piece: Piece) -> None:
@@ -143,13 +147,15 @@ class WebSocketLink:
             while True:
                 next(parser)
                 if not (chunk := await self._below.read()):
-                    raise Refused("it hung up inside a WebSocket message")
+                    raise BadMessage(capture.CUT, _UNFINISHED)
                 buffer.feed_data(chunk)
         except StopIteration as parsed:
             frame: Frame = parsed.value
             return frame
+        except PayloadTooBig:
+            raise BadMessage(capture.LIMIT, _TOO_LARGE) from None
         except WebSocketException as error:
-            raise Refused(f"it sent a WebSocket frame that cannot be passed on: {error}") from None
+            raise BadMessage(WEBSOCKET_PROTOCOL, f"it sent a bad WebSocket frame: {error}") from None
 
 
 def _frames(message: Data) -> Iterator[Frame]:

@@ -11,6 +11,7 @@ from dissectors.limits import FRAME_BYTES
 from dissectors.protocol.catalogue import DEFAULT_PORT
 from dissectors.protocol.message import CLIENT
 from dissectors.records import Connection, Event, Frame, Record
+from nnrpdump.writing import websocket
 from nnrpdump.writing.containers import PacketWriter
 from nnrpdump.writing.wire import Endpoint, Wire, parse_endpoint
 
@@ -23,6 +24,7 @@ class _StandIn:
     time: int | None
     comment: str
     option: bytes
+    in_messages: bool
     position: int | None  # of the SYN, in a file that can be rewritten
     unfinished: dict[int, str] = field(default_factory=dict)  # by side, the kind of event that stopped it in a frame
 
@@ -38,13 +40,13 @@ class Synthesizer:
         self._opened = 0
         self._marked_incomplete = False
 
-    def wire(self, conn: Connection, time: int | None) -> Wire:
-        """The connection's stand-in, opened at `time` if it is new."""
+    def wire(self, conn: Connection, time: int | None, *, in_messages: bool = False) -> Wire:
+        """The connection's stand-in, opened at `time` if it is new. `in_messages` upgrades it to WebSocket."""
         if conn not in self._stand_ins:
             # The first packet is what relative times count from.
             if not self._opened and time is not None and conn.origin is not None:
                 time = min(time, conn.origin)
-            self._open(conn, time)
+            self._open(conn, time, in_messages=in_messages)
         return self._stand_ins[conn].wire
 
     def forget(self, conn: Connection) -> None:
@@ -52,7 +54,7 @@ class Synthesizer:
         stand_in, file = self._stand_ins.pop(conn, None), self.writer.file
         if stand_in is None or stand_in.position is None:
             return
-        if (option := self._option(conn, stand_in.wire.opener)) != stand_in.option:
+        if (option := self._option(conn, stand_in.wire.opener, stand_in.in_messages)) != stand_in.option:
             end = file.tell()
             file.seek(stand_in.position)
             self.writer.write(stand_in.wire.syn(option, stand_in.time), stand_in.comment)
@@ -82,22 +84,26 @@ class Synthesizer:
             conn = Connection(start_seen=True, heard=[True, True], excerpt=True)
             self._open(conn, time, "nnrpdump: stands for a part of the original that could not be carried over")
 
-    def _open(self, conn: Connection, time: int | None, comment: str = "") -> None:
+    def _open(self, conn: Connection, time: int | None, comment: str = "", *, in_messages: bool = False) -> None:
         writer, opener = self.writer, int(conn.roles[1] == CLIENT)
         wire = Wire(writer, _endpoints(conn, opener, self._opened), opener, self._opened, self.segment_size)
         comment = comment or f"nnrpdump: stands for a {conn.transport or 'raw'} connection"
-        option = self._option(conn, opener)
+        option = self._option(conn, opener, in_messages)
         syn = wire.syn(option, time)
         writer.declare(syn[1])
         position = writer.file.tell() if self.rewrite else None
         writer.write(syn, comment)
         wire.accept(time)
-        self._stand_ins[conn] = _StandIn(wire, time, comment, option, position)
+        if in_messages:
+            wire.send(opener, websocket.REQUEST, time)
+            wire.send(1 - opener, websocket.RESPONSE, time)
+        self._stand_ins[conn] = _StandIn(wire, time, comment, option, in_messages, position)
         self._opened += 1
 
-    def _option(self, conn: Connection, opener: int) -> bytes:
+    def _option(self, conn: Connection, opener: int, in_messages: bool) -> bytes:
         proven = conn.roles_proven and conn.roles[opener] == CLIENT
-        return provenance.option(replace(conn, excerpt=conn.excerpt or self.excerpt, roles_proven=proven), opener)
+        described = replace(conn, excerpt=conn.excerpt or self.excerpt, roles_proven=proven)
+        return provenance.option(described, opener, in_messages=in_messages)
 
     def _fault(self, event: Event, conn: Connection, side: int) -> None:
         wire, time = self.wire(conn, event.time), event.time

@@ -276,6 +276,40 @@ def test_websocket_messages_headers_and_closes_pass(namespace, echo):
     assert any(rule.startswith("websocket.") for rule in rules(json_of(stop(proxy))))
 
 
+@pytest.mark.parametrize("bad", [[PING + PING], [PING[:30], PING[30:]], ["text"], [b""], [PROBE * 5]], ids=range(5))
+def test_a_fault_in_websocket_boundaries_is_in_the_saved_file(namespace, echo, tmp_path, bad):
+    proxy = start_proxy(namespace, "-T", "json", "-w", tmp_path / "run.pcapng", listen="ws")
+    with connect(f"ws://127.0.0.1:{RELAY_PORT}", proxy=None, max_size=None) as client:
+        for message in (PING, *bad, PING):
+            client.send(message)
+            assert client.recv(TIMEOUT_SECONDS) == message
+    shown, saved = json_of(stop(proxy)), read_back(tmp_path / "run.pcapng")
+    assert turns(saved) == turns(shown)
+    assert [record["findings"] for record in saved] == [record["findings"] for record in shown]
+    assert rules(saved).count("websocket.message") == 2
+    assert {record["transport"] for record in saved} == {"ws"}
+
+
+def test_a_websocket_that_never_carries_a_frame_marks_the_saved_file(namespace, echo, tmp_path):
+    proxy = start_proxy(namespace, "-w", tmp_path / "run.pcapng", listen="ws")
+    with connect(f"ws://127.0.0.1:{RELAY_PORT}", proxy=None) as client:
+        client.send(PING.hex())
+        client.recv(TIMEOUT_SECONDS)
+    assert "websocket.message" in stop(proxy).stdout
+    assert rules(read_back(tmp_path / "run.pcapng")) == ["capture.partial"]
+
+
+def test_a_websocket_frame_that_cannot_be_forwarded_is_a_finding(namespace, echo, tmp_path):
+    proxy = start_proxy(namespace, "-T", "json", "-w", tmp_path / "run.pcapng", listen="ws")
+    with connect(f"ws://127.0.0.1:{RELAY_PORT}", proxy=None) as client:
+        client.send(PING)
+        client.recv(TIMEOUT_SECONDS)
+        client.socket.sendall(bytes([0x82, len(PING)]) + PING)  # unmasked
+        assert "websocket.protocol" in rules(records_until(proxy, "websocket."))
+    stop(proxy)
+    assert "capture.partial" in rules(read_back(tmp_path / "run.pcapng"))
+
+
 def test_a_stream_enters_a_websocket_a_frame_at_a_time(namespace):
     messages = []
 
