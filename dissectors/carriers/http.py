@@ -66,7 +66,7 @@ class Http:
                 self._socket = self.detector.websocket(self._attach)
                 self.inner = self._socket.sides
         if self._socket:
-            self._socket.deflate = self.deflate
+            self._socket.deflate, self._socket.seems_compressed = self.deflate, self.deflate is not False
         self._attach(self.inner)
         if (other := self.sides[1 - side]).loss and not other.switched:
             other.recover()

@@ -1,6 +1,7 @@
 """QUIC packet headers and packet protection (RFC 9000, RFC 9001; RFC 9369 for version 2).
 
-aioquic's header parser refuses the cleared fixed bit, and its cipher objects refuse packets over 1,500 bytes.
+aioquic's header parser refuses the cleared fixed bit. Its CryptoContext is an endpoint's: it tries one key a packet,
+where an observer also needs the phase before, and those after an update that the capture missed.
 """
 
 import hmac

@@ -32,7 +32,7 @@ class Tls:
         self._owes_end = False  # the transport ended while the secrets were awaited, and so took it for foreign
 
     def receivers(self) -> Pair:
-        return Records(self._directions[0]), Records(self._directions[1])
+        return Records(self._directions[0], self.lock), Records(self._directions[1], self.lock)
 
     def early_data(self, side: int, content: bytes) -> None:
         """Held until the server accepts it: a client sends again what was refused."""

@@ -4,6 +4,7 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING
 
+from dissectors.carriers.lock import Lock
 from dissectors.carriers.stream import Ending, Loss
 from dissectors.carriers.tls_keys import HANDSHAKE, HEADER_SIZE
 
@@ -17,8 +18,8 @@ _DATA_HEADER = re.compile(rb"\x17\x03\x03[\x00-\x48]")
 
 
 class Records:
-    def __init__(self, direction: "Direction") -> None:
-        self.direction, self.lock = direction, direction.lock
+    def __init__(self, direction: "Direction", lock: Lock) -> None:
+        self.direction, self.lock = direction, lock
         self._pieces: list[bytes] = []
         self._need = 0  # bytes until the header, or the record, is whole
         self._skip = 0  # what is left of a record that has a hole

@@ -16,6 +16,7 @@ _LONGEST_CONTROL = 125
 _LEAD_SIZE = 8
 _DEFLATED_LEAD = 400  # a block's Huffman tables can come before its first byte
 _OPENS_COMPRESSED = re.compile(rb"[\x42\xc2]")
+_SPLITS_THE_MAGIC = re.compile(rb"\x02(?:[\x01-\x03]N|[\x81-\x83])")  # a first fragment of under four bytes
 
 
 class Header(NamedTuple):
@@ -67,16 +68,32 @@ def opens_nnrp(data: bytes | bytearray, header: Header) -> bool | None:
     """Whether the frame starts a binary message that starts an NNRP frame; None until enough of it is there."""
     if header.bits & (OPCODE | RESERVED) != BINARY:
         return False
-    wanted = min(header.end, header.start + (_DEFLATED_LEAD if header.bits & COMPRESSED else _LEAD_SIZE))
-    lead = unmask(bytes(data[header.start : wanted]), header.key)
+    lead, more_to_come = _message_start(data, header, _DEFLATED_LEAD if header.bits & COMPRESSED else _LEAD_SIZE)
     if header.bits & COMPRESSED:
         try:
             lead = zlib.decompressobj(-zlib.MAX_WBITS).decompress(lead, _LEAD_SIZE)
         except zlib.error:
             return False
     if len(lead) < _LEAD_SIZE:
-        return None if len(data) < wanted else len(lead) >= len(MAGIC) and lead.startswith(MAGIC)
+        return None if more_to_come and MAGIC.startswith(lead[: len(MAGIC)]) else lead.startswith(MAGIC)
     return lead in BY_LEAD
+
+
+def _message_start(data: bytes | bytearray, first: Header, size: int) -> tuple[bytes, bool]:
+    """Up to `size` bytes of a message, over its fragments, and whether the data ended before them."""
+    start, header = b"", first
+    for _ in range(2 * size):  # a control frame may follow each fragment
+        if header.bits & OPCODE < CLOSE:
+            wanted = min(header.end, header.start + size - len(start))
+            start += unmask(bytes(data[header.start : wanted]), header.key)
+            if len(start) == size or header.bits & FINAL:
+                return start, len(data) < wanted
+        if not (following := read_header(data, header.end)):
+            return start, True
+        if fault(following, in_message=True, may_compress=False):
+            break
+        header = following
+    return start, False
 
 
 def candidates(data: bytes, compressed: bool) -> list[int]:
@@ -85,6 +102,7 @@ def candidates(data: bytes, compressed: bool) -> list[int]:
     number = int.from_bytes(data, "little")
     unmasked = (number ^ number >> 32).to_bytes(len(data), "little")[:-4]
     starts = {match.start() for match in _OPENS_COMPRESSED.finditer(data)} if compressed else set()
+    starts.update(match.start() for match in _SPLITS_THE_MAGIC.finditer(data))
     for view, masked in ((data, 0), (unmasked, 0x80)):
         found = -1
         while (found := view.find(MAGIC, found + 1)) >= 0:

@@ -128,6 +128,18 @@ def test_a_lost_segment_costs_one_message(turn, nth, fragment, deflate):
     assert (got.turns, got.rules) == (without(LONG, turn), ["capture.gap"])
 
 
+@pytest.mark.parametrize("fragment", [1, 2, 3])
+@pytest.mark.parametrize("turn", [6, 7])
+def test_reading_resumes_at_a_message_whose_magic_is_fragmented(turn, fragment):
+    got = read(tcp(websocket(TALK, fragment=fragment), lose={UPGRADE + turn}))
+    assert (got.turns, got.rules) == (without(TALK, turn), ["capture.gap"])
+
+
+def test_compression_is_expected_when_the_answer_to_its_offer_is_lost():
+    got = read(tcp(websocket(TALK, NO_TAKEOVER), lose={1, UPGRADE}))
+    assert (got.turns, set(got.losses)) == (without(TALK, 0), {"capture.gap"})
+
+
 def test_a_loss_under_context_takeover_says_what_it_costs():
     got = read(tcp(websocket(TALK, {}), lose={UPGRADE + 5}))
     assert sent_by(C, got.turns) == sent_by(C, TALK)
