@@ -143,7 +143,7 @@ def check_fields(frame: Frame, layout: Layout, values: Iterable[int], path: str,
     for field, value in zip(layout.fields, values, strict=True):
         if not value and field.name in nonzero:
             _report_missing(frame, field, f"{path}.{field.name}")
-        elif finding := _judge(field, value, path):
+        elif finding := _judge(field, value, path, needs_value=field.name in nonzero):
             frame.report(finding)
 
 
@@ -230,7 +230,7 @@ def _report_missing(frame: Frame, field: Field, path: str) -> None:
     frame.report(MISSING_VALUE.finding(message, path))
 
 
-def _judge(field: Field, value: int, parent: str) -> Finding | None:
+def _judge(field: Field, value: int, parent: str, *, needs_value: bool = False) -> Finding | None:
     registry = field.registry
     allowed = not field.allowed or any(value in span for span in field.allowed)
     if field.must_be_zero and value:
@@ -240,27 +240,35 @@ def _judge(field: Field, value: int, parent: str) -> Finding | None:
             return None
         rule, expected = OUT_OF_RANGE, f"; expected {' or '.join(map(_span, field.allowed))}"
     elif registry.is_bits and registry.is_reserved(value):
-        extra, named = value & ~registry.mask, ", ".join(registry.values)
-        rule, expected = (
-            RESERVED_FLAG,
-            f", which sets the reserved {extra:#x}; expected only {registry.mask:#x} ({named})",
-        )
+        rule, expected = RESERVED_FLAG, _explain_reserved_bits(registry, value)
     elif registry.is_reserved(value) or not allowed:
-        rule, expected = RESERVED_VALUE, f"; expected {_choices(field, registry)}"
+        rule, expected = RESERVED_VALUE, f"; expected {_choices(field, registry, needs_value)}"
     elif value in registry.private:
         rule, expected = PRIVATE_VALUE, ", in the private range; a conformance run would refuse it"
     else:
         return None
-    found = text.describe(field, value) if rule is RESERVED_VALUE else text.number(field, value)
+    if rule is not RESERVED_VALUE:
+        found = text.number(field, value)
+    elif registry and registry.is_reserved(value):
+        found = f"{registry.label(value)} (reserved)"  # in the same digits as the frame's line
+    else:
+        found = text.describe(field, value)
     return rule.finding(f"{field.name} is {found}{expected}", f"{parent}.{field.name}")
+
+
+def _explain_reserved_bits(registry: Registry, value: int) -> str:
+    extra, (*others, last) = value & ~registry.mask, registry.values
+    which = "which" if extra == value else f"of which {extra:#04x}"
+    return f", {which} is reserved; expected only {', '.join(others) + ' or ' if others else ''}{last}"
 
 
 def _span(span: range) -> str:
     return f"{span[0]}..{span[-1]}" if len(span) > 1 else str(span[0])
 
 
-def _choices(field: Field, registry: Registry) -> str:
-    values = [value for value in registry.names if not field.allowed or any(value in span for span in field.allowed)]
+def _choices(field: Field, registry: Registry, needs_value: bool) -> str:
+    values = [value for value in registry.names if value or not needs_value]
+    values = [value for value in values if not field.allowed or any(value in span for span in field.allowed)]
     if values == list(range(values[0], values[-1] + 1)) and len(values) > 3:
         named = f"{values[0]} ({registry.names[values[0]]}) to {values[-1]} ({registry.names[values[-1]]})"
     else:
