@@ -29,7 +29,7 @@ def _add_rule(suite: Suite, report: Report, rule: str, groups: list[Group]) -> N
         suite.passed(family, rule)
         return
     gravest = groups[0].finding
-    lines = [*(line for group in groups for line in case(group, Terminal())), RULES[rule].explanation]
+    lines = [*(line for group in groups for line in case([group], Terminal())), RULES[rule].explanation]
     if report.fails(gravest):
         suite.failed(family, rule, gravest.severity, gravest.message, lines)
     elif is_inconclusive(gravest) or is_hang(gravest):

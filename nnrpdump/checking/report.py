@@ -38,10 +38,11 @@ class Group:
 
     finding: Finding  # the first
     line: str  # that of its frame or event
-    related_lines: list[str]  # those of the frames that it depends on, as far as they were recent
+    related_lines: dict[int, str]  # those of the frames that it depends on, by number, as far as they were recent
     hidden: bool  # by the filter, which changes what is shown and not the verdict
     numbers: list[int] = field(default_factory=list)  # the first few frames
     count: int = 0
+    varies: bool = False  # a later finding says something else than the first
     hangup_line: str = ""  # if the peer hung up on the first frame
 
     @property
@@ -150,11 +151,12 @@ class Report:
         group = self._groups.get(key)
         if group is None:
             faint = Lines(replace(self.terminal, colour=False))
-            related = [faint.line(frame).rstrip() for frame in self._recent.behind(finding, record, batch)]
+            related = {each.number: faint.line(each).rstrip() for each in self._recent.behind(finding, record, batch)}
             group = self._groups[key] = Group(finding, Lines(self.terminal).line(record).rstrip(), related, hidden)
             if isinstance(record, Frame):
                 self._last_faults[record.conn] = group
         group.count += 1
+        group.varies |= finding.message != group.finding.message
         self.counts[finding.severity] += 1
         if isinstance(record, Frame) and len(group.numbers) < _NUMBERS_KEPT and record.number not in group.numbers:
             group.numbers.append(record.number)

@@ -105,6 +105,24 @@ def test_a_repeated_fault_is_one_entry_with_a_count():
     assert "[2,000 times: #6 #7 #8 #9 …]" in str(report) and len(str(report).splitlines()) < 10
 
 
+def test_a_count_does_not_claim_that_different_faults_were_the_same():
+    assert "expected exactly one [first of 2: #6 #7]" in str(check(dissect(during(budget(flags=0), budget(flags=3)))))
+
+
+def test_rules_that_one_record_breaks_share_its_lines(checked):
+    assert [line.split()[:2] for line in checked(HUNG).stdout.splitlines()[:7]] == [
+        ["warning", "operation.unanswered:"],
+        ["warning", "session.unanswered:"],
+        ["5", "0.0050"],
+        ["6", "0.0060"],
+        ["0.0070", "c0"],
+        ["^", "op"],
+        ["^", "the"],
+    ]
+    shown = checked(during(about("CANCEL", reason_code=99, source_role=0, reserved=1))).stdout
+    assert (shown.count("CANCEL"), shown.count("^"), shown.count("error frame.")) == (1, 3, 2)
+
+
 def test_the_submit_of_a_hang_is_shown_after_a_long_stream():
     assert "FRAME_SUBMIT" in str(check(dissect([*OPENING, SUBMIT, *map(partial, range(1500))])))
 
