@@ -14,15 +14,17 @@ from itertools import chain
 from msgspec.structs import replace
 
 from dissectors import limits
-from dissectors.bodies import body_of, content, json_text, openai
+from dissectors.bodies import body_of, content, json_text, openai, tensors
 from dissectors.carriers.detect import opens_nnrp
 from dissectors.protocol.catalogue import HEADER_SIZE, MAGIC
+from dissectors.protocol.layout import Unit
 from dissectors.records import Event, Frame, decode_frame
 from dissectors.secrets import MASK
 from dissectors.tree import Node
 
 # Leaves that are structure although no layout declares them.
-_TABLES = ("token", "tile_ids", "codec_table", "length_table")
+_LISTS = ("token", "tile_ids")
+_BYTES_A_TILE = {"codec_table": 1, "length_table": tensors.LENGTH_BYTES}
 # Entries whose place follows from the prelude, and so cannot be payload that a wrong length has exposed.
 _MEASURED = re.compile(r"body\.(prelude|bare|references|payloads|extension_frames)\b")
 _JSON_TOKEN = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|-?[0-9][0-9.eE+-]*', re.DOTALL)
@@ -49,15 +51,15 @@ class Redactor:
         if frame.length > limits.FRAME_BYTES and not opens_nnrp(data):
             return _blank_text_after_magic(data)
         start, body_at = HEADER_SIZE + frame.layout.size, HEADER_SIZE + frame.meta_len
-        pieces = [data[:start], self._blank(data[start:body_at])]
+        pieces = [data[:start], self._blank(data[start:body_at], frame)]
         body = body_of(frame)
         if len(data) <= body_at or not body.keys:
-            pieces.append(self._blank(data[body_at:]))
+            pieces.append(self._blank(data[body_at:], frame))
         else:
             whole = decode_frame(data, frame.conn)
             nodes = body.nodes(whole, True)
             exact = set(_paths(body.to_json(whole, True), "body")) if any(node.children for node in nodes) else set()
-            pieces += self._pieces(nodes, data, exact, False)
+            pieces += self._pieces(nodes, whole, exact, False)
         return b"".join(pieces)
 
     def event(self, event: Event) -> Event:
@@ -70,24 +72,27 @@ class Redactor:
         is_header = len(event.data) >= 8 and opens_nnrp(event.data)
         return replace(event, data=event.data if is_header else _blank_text_after_magic(event.data))
 
-    def _pieces(self, nodes: list[Node], data: bytes, exact: set[str], trusted: bool) -> Iterator[bytes]:
+    def _pieces(self, nodes: list[Node], frame: Frame, exact: set[str], trusted: bool) -> Iterator[bytes]:
+        data = frame.raw
         for node in nodes:
             piece = data[node.offset : node.offset + node.size]
             if node.children:
-                yield from self._pieces(node.children, data, exact, _is_structure(node, data, exact, trusted))
-            elif trusted and (node.declared or node.label in _TABLES):
+                yield from self._pieces(node.children, frame, exact, _is_structure(node, data, exact, trusted))
+            elif trusted and (node.declared or node.label in _LISTS or _is_tile_table(node, frame, exact)):
                 yield piece
             else:
-                yield self._blank(piece)
+                yield self._blank(piece, frame)
 
-    def _blank(self, data: bytes) -> bytes:
+    def _blank(self, data: bytes, frame: Frame) -> bytes:
         if data.count(0) == len(data):
             return data
-        if json_text.parse_object(data) is not None:
-            return self._blank_json(data)
+        # Of a credential, not even the outline stays.
+        if not frame.type.secret and (value := json_text.parse_object(data)) is not None:
+            is_event = isinstance(kind := value.get("type"), str) and kind in openai.EVENT_KEYS
+            return self._blank_json(data, is_event)
         return (MASK if content.is_text(data) else b"\xff") * len(data)
 
-    def _blank_json(self, data: bytes) -> bytes:
+    def _blank_json(self, data: bytes, is_event: bool) -> bytes:
         key = ""
 
         def blank(match: re.Match[bytes]) -> bytes:
@@ -95,7 +100,7 @@ class Redactor:
             token, owner = match[0], key
             key = ""
             if not token.startswith(b'"'):
-                return token if owner in _KEPT_COUNTS else b"0".ljust(len(token))
+                return token if is_event and owner in _KEPT_COUNTS else b"0".ljust(len(token))
             words = json.loads(token.decode(errors="replace"))
             if _KEY_END.match(data, match.end()):
                 key = words
@@ -119,9 +124,29 @@ def _is_structure(group: Node, data: bytes, exact: set[str], inside_structure: b
         return inside_structure
     if _MEASURED.match(group.path):
         return True
+    fields = {node.declared: data[node.offset : node.offset + node.size] for node in group.children if node.declared}
     # Every entry holds a length, whose high byte is 0. Text has no such byte.
-    fields = b"".join(data[node.offset : node.offset + node.size] for node in group.children if node.declared)
-    return 0 in fields and (group.path in exact or group.path.endswith("[0]") or group.path.startswith("body.tokens"))
+    if 0 not in b"".join(fields.values()):
+        return False
+    if group.path in exact:
+        return True
+    # An entry that is wrong in one length is kept, as it is the fault. Binary payload is wrong all over.
+    return (group.path.endswith("[0]") or group.path.startswith("body.tokens")) and not any(
+        any(value) if field.must_be_zero else field.unit is Unit.BYTES and _little(value) > 2 * len(data)
+        for field, value in fields.items()
+    )
+
+
+def _little(value: bytes) -> int:
+    return int.from_bytes(value, "little")
+
+
+def _is_tile_table(node: Node, frame: Frame, exact: set[str]) -> bool:
+    """In a section that does not add up, only the metadata's count of tiles vouches for a table's size."""
+    if node.label not in _BYTES_A_TILE:
+        return False
+    tiles: int = getattr(frame.meta, "tile_count", 0)
+    return node.path.rpartition(".")[0] in exact or node.size <= tiles * _BYTES_A_TILE[node.label]
 
 
 def _paths(value: object, path: str) -> Iterator[str]:

@@ -138,3 +138,38 @@ def test_structure_is_kept():
 def test_any_frame_keeps_its_length(stream):
     for found in nnrpdump.dissect(stream):
         assert len(Redactor().frame(found)) == len(found.wire)
+
+
+def blanked(name, body, **fields):
+    return Redactor().frame(nnrpdump.dissect(built(name, body, **fields))[0])
+
+
+def test_counts_stay_only_in_the_profiles_events():
+    assert b"7654321" not in blanked("PARTIAL_RESULT", {"json": {"type": "row", "index": 7654321}})
+    usage = {"type": "response.usage", "usage": {"output_tokens": 7654321}}
+    assert b'"output_tokens":7654321' in blanked("PARTIAL_RESULT", {"json": usage})
+
+
+def test_a_credential_in_json_loses_its_outline_too():
+    claims = '{"role":"admin","index":7654321,"mfa":false}'
+    assert blanked("CLIENT_HELLO", {"auth": {"text": claims}}).endswith(b"*" * len(claims))
+
+
+@pytest.mark.parametrize("name", ["SERVER_HELLO_ACK", "CAPABILITY_NEGOTIATION", "FRAME_SUBMIT"])
+def test_binary_payload_does_not_pass_for_an_entry(name):
+    binary = {"hex": (b"\0\xfe" + SECRET[:12] + b"\0\0\1\0" + SECRET).hex()}
+    body = {"objects": [{"object_kind": "tensor_section_table", **binary}]} if name == "FRAME_SUBMIT" else binary
+    assert_blank(blanked(name, body))
+
+
+def test_small_numbers_do_not_pass_for_a_tile_table():
+    token_ids = struct.pack("<4q", 1, 2, len(SECRET), 3) + SECRET + bytes(3)
+    assert_blank(
+        blanked("FRAME_SUBMIT", {"objects": [{"object_kind": "tensor_section_table", "hex": token_ids.hex()}]})
+    )
+
+
+def test_a_section_with_one_wrong_length_keeps_its_fields_and_table():
+    section = struct.pack("<H6x6I2I", 1, 0, 0, 8, 9, 0, 0, 4, 4)
+    objects = [{"object_kind": "tensor_section_table", "hex": (section + SECRET[:8]).hex()}]
+    assert section + b"*" * 8 in blanked("FRAME_SUBMIT", {"objects": objects}, tile_count=2)
