@@ -1,6 +1,6 @@
 """The output of `encode` and `edit`, in the form that its name asks for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
@@ -31,7 +31,7 @@ class BareBytes:
 
 
 @contextmanager
-def record_file(path: str | None, inputs: Iterable[str]) -> Iterator[Synthesizer | BareBytes]:
+def record_file(path: str | None, inputs: Collection[str]) -> Iterator[Synthesizer | BareBytes]:
     """No path is hex on standard output. A pipe or a device gets pcapng, unless its name says otherwise."""
     name = ".hex" if path is None else path.lower()
     if not (name.endswith(_EXTENSIONS) or is_stream(path or "")):

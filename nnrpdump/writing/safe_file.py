@@ -1,8 +1,9 @@
 """Output files that appear whole or not at all, for their owner only, and never in place of an input."""
 
 import os
+import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import BinaryIO
 
@@ -15,14 +16,13 @@ def safe_file(path: str, inputs: Iterable[str] = ()) -> Iterator[BinaryIO]:
     """`-` is stdout. A device or a pipe is written in place."""
     import tempfile
 
+    _refuse_inputs(path, inputs)
     if path == "-":
         if sys.stdout.isatty():
             raise Error("will not write binary data to a terminal; redirect it, or name a file")
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    if any(_is_same_file(path, each) for each in inputs):
-        raise Error(f"{printable(path)} is also an input; write to another file")
     target, temporary = os.path.realpath(path), None
     try:
         if is_stream(path):
@@ -43,11 +43,12 @@ def safe_file(path: str, inputs: Iterable[str] = ()) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def whole_file(path: str, inputs: Iterable[str] = (), *, text: bool = False) -> Iterator[BinaryIO]:
+def whole_file(path: str, inputs: Collection[str] = (), *, text: bool = False) -> Iterator[BinaryIO]:
     """As `safe_file`, but it can be sought in, and a pipe too gets everything or nothing."""
     import shutil
     import tempfile
 
+    _refuse_inputs(path, inputs)
     with nullcontext(sys.stdout.buffer) if text and path == "-" else safe_file(path, inputs) as file:
         if not is_stream(path):
             yield file
@@ -62,8 +63,20 @@ def is_stream(path: str) -> bool:
     return path == "-" or (os.path.exists(path) and not os.path.isfile(path))
 
 
-def _is_same_file(path: str, other: str) -> bool:
+def _refuse_inputs(path: str, inputs: Iterable[str]) -> None:
+    """The key log of the environment is an input that no argument names, and its keys cannot be had again."""
+    name, key_log = "standard output" if path == "-" else printable(path), os.environ.get("SSLKEYLOGFILE")
+    if any(_is_same_file(path, each) for each in inputs):
+        raise Error(f"{name} is also an input; write to another file")
+    if key_log and _is_same_file(path, key_log):
+        raise Error(f"{name} is the key log that $SSLKEYLOGFILE names; write to another file")
+
+
+def _is_same_file(output: str, other: str) -> bool:
     try:
-        return os.path.samestat(os.stat(path), os.fstat(0) if other == "-" else os.stat(other))
+        written = os.fstat(1) if output == "-" else os.stat(output)
+        read = os.fstat(0) if other == "-" else os.stat(other)
     except OSError:
         return False
+    # Standard input and output are often one terminal or socket.
+    return os.path.samestat(written, read) and (output != "-" or stat.S_ISREG(written.st_mode))

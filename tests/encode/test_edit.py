@@ -1,4 +1,6 @@
 import struct
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -209,3 +211,21 @@ def test_raw_streams_stay_unordered(tmp_path):
     run("edit", "--client", tmp_path / "client", "--server", tmp_path / "server", "-o", tmp_path / "out.pcapng")
     assert [(each.conn.ordered, each.time) for each in nnrpdump.read(tmp_path / "out.pcapng")] == [(False, None)] * 8
     assert nnrpdump.check(tmp_path / "out.pcapng").ok
+
+
+@pytest.mark.parametrize("command", [("edit", STREAM, "--redact", "-o"), ("read", STREAM, "-w")])
+def test_the_key_log_of_the_environment_is_not_overwritten(tmp_path, monkeypatch, command):
+    (keys := tmp_path / "keys.pcapng").write_text("# keys\n")
+    monkeypatch.setenv("SSLKEYLOGFILE", str(keys))
+    outcome = run(*command, keys)
+    assert (outcome.exit_code, keys.read_text()) == (2, "# keys\n")
+    assert "SSLKEYLOGFILE" in outcome.stderr
+
+
+def test_standard_output_may_not_be_appended_to_the_input(tmp_path):
+    (source := tmp_path / "in.pcap").write_bytes(STREAM.read_bytes())
+    with source.open("ab") as appending:
+        command = [sys.executable, "-m", "nnrpdump", "edit", source, "--redact", "-o", "-"]
+        done = subprocess.run(command, stdout=appending, stderr=subprocess.PIPE, text=True, timeout=60)
+    assert (done.returncode, source.read_bytes()) == (2, STREAM.read_bytes())
+    assert "standard output is also an input" in done.stderr
