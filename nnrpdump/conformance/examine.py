@@ -52,6 +52,7 @@ def _judge(scenario: Scenario, session: Session) -> Verdict:
     unmet = sorted((check for check in checks if check.status == "unmet"), key=lambda c: (c.frame is None, c.frame))
     failures = [Reason(check.message, check.frame, check.field) for check in unmet]
     doubts = [*session.flaws, *not_understood(scenario), *(c.message for c in checks if c.status == "unknown")]
+    doubts += [session.unread] if session.unread else []
     word: Word = "fail" if failures else "not-captured" if doubts else "pass"
     return Verdict(scenario.id, word, list(dict.fromkeys([*failures, *map(Reason, doubts)])), session, checks)
 

@@ -11,7 +11,7 @@ from dissectors.protocol.message import MessageType
 from dissectors.records import Frame
 from nnrpdump.conformance import payloads
 from nnrpdump.conformance.endings import ENDINGS, Operation, operations
-from nnrpdump.conformance.files import Direction, Invariant, Scenario, type_named
+from nnrpdump.conformance.files import CEREMONY, Direction, Invariant, Scenario, observable, type_named
 from nnrpdump.conformance.sessions import Session
 
 # `unknown`: not understood, or the capture cannot tell.
@@ -53,21 +53,26 @@ def not_understood(scenario: Scenario) -> list[str]:
     expect = scenario.expect
     if scenario.host_route is not None:
         return ["it tests a host's choice of routes, which no frame shows"]
-    names = [*expect.frames, *(expect.allowed_frames or ()), *(each.frame for each in expect.frame_payload_invariants)]
-    names += [step.frame for step in scenario.steps if step.frame]
+    required = [*expect.frames, *(each.frame for each in expect.frame_payload_invariants)]
+    required += [step.frame for step in scenario.steps if step.frame]
+    names = [*required, *(expect.allowed_frames or ())]
     unknown = [f"expect.{key}" for key in scenario.other_expectations]
     unknown += [f"the frame {name}" for name in dict.fromkeys(names) if not type_named(name)]
     unknown += [f"the action {step.action}" for step in scenario.steps if step.frame and not scenario.direction(step)]
     unknown += [f"the mode {scenario.mode}"] * (scenario.suite is None)
     unknown += [f"the terminal {expect.terminal}"] * (expect.terminal not in ENDINGS)
-    return [f"{text.printable(what[:100])} is not understood, so it cannot be checked" for what in unknown]
+    ceremony = [kind for kind in dict.fromkeys(map(type_named, required)) if kind in CEREMONY]
+    return [
+        *(f"{text.printable(what[:100])} is not understood, so it cannot be checked" for what in unknown),
+        *(f"{kind} is of the handshake or the close, which are not checked" for kind in ceremony),
+    ]
 
 
 class Examiner:
     def __init__(self, scenario: Scenario, session: Session) -> None:
         self.scenario, self.session, self.expect = scenario, session, scenario.expect
         self.operations = operations(session)
-        self.required = [kind for kind in map(type_named, self.expect.frames) if kind]
+        self.required = observable(self.expect.frames)
 
     def checks(self) -> list[Check]:
         checks = [*self._steps(), *self._required(), *self._allowed()]
@@ -158,16 +163,18 @@ class Examiner:
 
     def _invariant(self, invariant: Invariant, name: str = "") -> Iterator[Check]:
         kind = type_named(invariant.frame)
-        if kind is None:
+        if kind is None or kind in CEREMONY:
             return
         frames = [frame for frame in self.frames(invariant.direction) if frame.type is kind]
+        absence = f"there was no {kind.name}" + (f" {invariant.direction}" if invariant.direction else "")
+        if not invariant.fields:
+            check = Check(kind.name, "at least one", listed(frame.type for frame in frames))
+            yield check if frames else self._absent(check, absence)
         for key, value in invariant.fields.items():
             label = text.printable(key[:60])
             check = Check(name or f"{kind.name}.{label}", payloads.shown(value), "none")
             if not frames:
-                yield self._absent(
-                    check, f"there was no {kind.name}" + (f" {invariant.direction}" if invariant.direction else "")
-                )
+                yield self._absent(check, absence)
                 continue
             for frame in frames:
                 reading = payloads.read(frame, key, value)
@@ -190,6 +197,9 @@ class Examiner:
         if wanted not in ENDINGS:
             return
         outcomes = [self.outcome(operation) for operation in self.operations]
+        if wanted != "error" and wanted in outcomes:
+            # One good ending does not excuse a target that hung up on another operation.
+            outcomes = [operation.outcome for operation in self.operations]
         check = Check("terminal", wanted, listed(outcome or "unanswered" for outcome in outcomes))
         if unanswered := [op.submit for op, outcome in zip(self.operations, outcomes, strict=True) if not outcome]:
             yield self._absent(check, f"no frame ended the submit (#{unanswered[0].number if unanswered[0] else 0})")

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -17,10 +18,21 @@ Direction = Literal["sent", "received"]
 _T = TypeVar("_T")
 _SUITE_ROLES: dict[str, Role] = {"suite_as_client": CLIENT, "suite_as_proxy": CLIENT, "suite_as_server": SERVER}
 _ACTIONS: dict[str, Direction] = {"send": "sent", "inject": "sent", "forward": "sent", "receive": "received"}
+# The handshake and the close, which the suite does not observe.
+CEREMONY = frozenset(
+    kind
+    for name, kind in TYPES.items()
+    if name.startswith(("CLIENT_HELLO", "SERVER_HELLO", "SESSION_OPEN", "SESSION_CLOSE", "CLOSE", "TRANSPORT_PROBE"))
+)
 
 
 def type_named(name: str) -> MessageType | None:
     return TYPES.get("FRAME_SUBMIT" if name.upper() == "REQUEST" else name.upper())
+
+
+def observable(names: Iterable[str]) -> list[MessageType]:
+    """The types of those names, but for any that are unknown or that a session's frames leave out."""
+    return [kind for kind in map(type_named, names) if kind and kind not in CEREMONY]
 
 
 class Step(Struct):
@@ -65,8 +77,7 @@ class Scenario(Struct):
 
     def script(self, direction: Direction) -> list[MessageType]:
         """The frames that the steps send, or wait for."""
-        kinds = (type_named(step.frame or "") for step in self.steps if self.direction(step) == direction)
-        return [kind for kind in kinds if kind]
+        return observable(step.frame or "" for step in self.steps if self.direction(step) == direction)
 
 
 class Plan(Struct):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dissectors import text
 from nnrpdump.conformance import payloads
 from nnrpdump.conformance.expectations import Check, Examiner, listed
-from nnrpdump.conformance.files import Account, Direction, Evidence, Result, type_named
+from nnrpdump.conformance.files import CEREMONY, Account, Direction, Evidence, Result, type_named
 from nnrpdump.conformance.verdicts import Reason
 
 
@@ -51,7 +51,7 @@ def _frames(account: Account, examiner: Examiner, direction: Direction) -> Itera
     remaining = iter(frames)
     for observed in account.observed_frames or ():
         kind = type_named(observed.frame)
-        if observed.direction != direction or kind is None:
+        if observed.direction != direction or kind is None or kind in CEREMONY:
             continue
         frame = next((frame for frame in remaining if frame.type is kind), None)
         if frame is None:

@@ -9,13 +9,9 @@ from dissectors.findings import ERROR, NOTE, WARNING, Finding
 from dissectors.protocol.catalogue import TYPES
 from dissectors.protocol.message import MessageType, Role
 from dissectors.records import Connection, Event, Frame, Record
+from nnrpdump.conformance.files import CEREMONY
 
 _OPEN_ACK, _CLOSE, _SESSION_CLOSE = TYPES["SESSION_OPEN_ACK"], TYPES["CLOSE"], TYPES["SESSION_CLOSE"]
-_CEREMONY = frozenset(
-    kind
-    for name, kind in TYPES.items()
-    if name.startswith(("CLIENT_HELLO", "SERVER_HELLO", "SESSION_OPEN", "SESSION_CLOSE", "CLOSE", "TRANSPORT_PROBE"))
-)
 _FINDINGS_KEPT = 100
 _FRAME_OVERHEAD = 400  # about what a kept frame costs besides its bytes
 
@@ -30,6 +26,7 @@ class Session:
     types: defaultdict[Role | None, set[MessageType]] = field(default_factory=lambda: defaultdict(set))
     findings: list[Located] = field(default_factory=list)
     flaws: list[str] = field(default_factory=list)  # why frames of it may be missing
+    unread: str | None = None  # a peer's fault that left bytes in no whole frame; it excuses nothing, but bars a pass
     span: tuple[int, int] | None = None  # the numbers of the first and last of those frames
     is_wanted: bool = True
     is_closing: bool = False
@@ -79,7 +76,7 @@ class Sessions:
         if frame.type is _OPEN_ACK:
             opened = getattr(frame.meta, "session_id", 0)
         else:
-            is_new = frame.session_id not in known and frame.type not in _CEREMONY
+            is_new = frame.session_id not in known and frame.type not in CEREMONY
             may_be_unseen = not (known and conn.start_seen and conn.ordered and all(conn.heard)) or session.flaws
             opened = frame.session_id if is_new and may_be_unseen else 0
         if opened and (opened not in known or known[opened].is_closing):
@@ -93,7 +90,7 @@ class Sessions:
         session = self._session_of(frame)
         self._note(session, frame)
         session.is_closing |= frame.type is _SESSION_CLOSE or frame.type is _CLOSE
-        if frame.type in _CEREMONY:
+        if frame.type in CEREMONY:
             return
         session.span = session.span[0] if session.span else frame.number, frame.number
         if frame.type not in session.types[frame.sender]:
@@ -138,7 +135,10 @@ class Sessions:
             if is_flaw:
                 session.doubt(f"{finding.rule}: {finding.message}")
                 continue
-            if isinstance(record, Event) and record.kind == "stray" and finding.severity == ERROR:
-                session.doubt("some of its bytes could not be read as frames")
+            if isinstance(record, Event) and finding.severity == ERROR:
+                if record.kind == "stray":
+                    session.doubt("some of its bytes could not be read as frames")
+                elif record.kind != "end" and not (session.is_closing or session.unread):
+                    session.unread = f"not all that was sent arrived as whole frames ({finding.rule})"
             if len(session.findings) < _FINDINGS_KEPT:
                 session.findings.append((record.number if isinstance(record, Frame) else None, finding))

@@ -290,3 +290,46 @@ def test_no_plan_or_results_raise(tmp_path_factory, data):
     outcome = run("conformance", SAMPLE, "--plan", folder / "plan", "--results", folder / "results")
     assert outcome.output.replace("\n", "").isprintable()
     assert outcome.exit_code != 2 or outcome.stderr.count("\n") == 1
+
+
+def expecting(base, **expect):
+    return base | {"expect": base["expect"] | expect}
+
+
+def test_an_invariant_without_fields_still_needs_its_frame(judge):
+    plan = [expecting(PLAIN, allowed_frames=None, frame_payload_invariants=[{"frame": "TRACE_CONTEXT", "fields": {}}])]
+    assert verdicts(judge(plan, [TALKS["ask"]])) == (["fail"], 1)
+    assert verdicts(judge(plan, [[(S, trace()), *TALKS["ask"]]])) == (["pass"], 0)
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        expecting(PLAIN, frames=["RESULT_PUSH", "SESSION_CLOSE_ACK"]),
+        expecting(PLAIN, frame_payload_invariants=[{"frame": "SESSION_OPEN_ACK", "fields": {"session_id": 7}}]),
+        scenario("ask", "send SESSION_OPEN, send REQUEST, receive SESSION_CLOSE_ACK", "success", "RESULT_PUSH"),
+    ],
+)
+def test_a_handshake_or_close_frame_in_the_plan_is_not_called_missing(judge, plan):
+    [verdict] = json_of(judge([plan], [TALKS["ask"]]))
+    assert (verdict["verdict"], verdict["session"]) == ("not-captured", 7)
+    assert all("handshake or the close" in reason["message"] for reason in verdict["reasons"])
+
+
+def test_the_runner_may_note_handshake_frames(judge):
+    noted = [{"direction": "sent", "frame": name} for name in ("SESSION_OPEN", "REQUEST")]
+    outcome = judge([PLAIN], [TALKS["ask"]], [{"id": "ask", "outcome": "passed", "observed_frames": noted}])
+    assert json_of(outcome)[0]["disagreements"] == []
+
+
+def test_an_unfinished_frame_bars_a_pass_and_excuses_no_failure(judge):
+    after_the_answer = [*opening(), *TALKS["ask"], (S, partial(7, 1, 5, 1)[:60])]
+    assert verdicts(judge([PLAIN], capture_bytes(after_the_answer, closer=S))) == (["not-captured"], 3)
+    in_the_answer = [*opening(), (C, submit(7, 1, 5)), (S, result(7, 1)[:60])]
+    assert verdicts(judge([PLAIN], capture_bytes(in_the_answer, closer=S))) == (["fail"], 1)
+
+
+def test_one_success_does_not_excuse_a_hang_up_on_the_next_operation(judge):
+    outcome = judge([PLAIN], capture_bytes([*opening(), *TALKS["ask"], (C, submit(7, 2, 6))], closer=S))
+    assert verdicts(outcome) == (["fail"], 1)
+    assert "no frame ended the submit (#7) before the server closed" in outcome.stdout
