@@ -49,7 +49,7 @@ class _Comparer:
     def compare(self, filtered: bool) -> Comparison:
         aligner = Aligner()
         suspects: list[Suspect | tuple[float, Difference]] = []
-        for a, b in pair_talks(self.a.talks, self.b.talks):
+        for a, b in self._paired_talks():
             if a and b:
                 exchange = Exchange(a, b, self.terms)
                 suspects += exchange.suspects(aligner)
@@ -70,6 +70,16 @@ class _Comparer:
                 omitted += 1
         frames = self.a.frames, self.b.frames
         return Comparison(differences, list(self.settings.values()), omitted, list(self._doubts(filtered)), frames)
+
+    def _paired_talks(self) -> list[tuple[Talk | None, Talk | None]]:
+        """A connection whose frames are all hidden by the filter is still there, and lacks the other's frames."""
+        pairs = pair_talks(self.a.talks, self.b.talks)
+        only_a, only_b = [a for a, b in pairs if a and not b], [b for a, b in pairs if b and not a]
+        return [
+            *((a, b) for a, b in pairs if a and b),
+            *((a, b) for a, b in (pair_talks(only_a, self.b.hidden_talks) if only_a else ()) if a),
+            *((a, b) for a, b in (pair_talks(self.a.hidden_talks, only_b) if only_b else ()) if b),
+        ]
 
     def _alone(self, talk: Talk, in_a: bool) -> Iterator[tuple[float, Difference]]:
         other, count = self.b if in_a else self.a, sum(talk.shown)

@@ -102,6 +102,11 @@ class Digest:
     def talks(self) -> list[Talk]:
         return [talk for talk in self._talks.values() if any(talk.shown) or talk.faults]
 
+    @property
+    def hidden_talks(self) -> list[Talk]:
+        """Those of which the filter lets nothing through."""
+        return [talk for talk in self._talks.values() if talk.last_type and not (any(talk.shown) or talk.faults)]
+
     def read(self, records: Iterable[Record], matches: Callable[[Record], bool] | None) -> None:
         talks, recipes, terms, write, offset = self._talks, self._recipes, self.terms, self._spool.write, 0
         for record in records:

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from dissectors import text
+from dissectors.protocol.layout import Names
 from nnrpdump.diffing.comparison import Change
 from nnrpdump.diffing.digest import Row
 from nnrpdump.diffing.recipe import Naming, Slot, space_of, value_of
 
 RowPair = tuple[Row, Row]
 _Step = tuple[int, int, int, Row, Row]  # the number in A and in B, which of the frames' numbers it is, and the frames
+_INTRODUCED_BY = {"FRAME_SUBMIT": (Names.FRAME, Names.OPERATION), "OBJECT_DECLARE": (Names.OBJECT,)}
 
 
 class Renaming:
@@ -23,6 +25,10 @@ class Renaming:
             if a.recipe is b.recipe:
                 for names in zip(a.names, b.names, strict=True):
                     votes[names] = votes.get(names, 0) + count
+        # However many frames tie one submit's id to another's, it is they that name the wrong operation.
+        introduced = set(_introductions(namings))
+        in_a, in_b = {x for x, _ in introduced}, {y for _, y in introduced}
+        votes = {(x, y): n for (x, y), n in votes.items() if (x, y) in introduced or x not in in_a or y not in in_b}
         self._to_b, self._to_a = {0: 0}, {0: 0}
         # The sort is stable, so in a tie the earlier frame, which is the one that introduced the id, is right.
         for x, y in sorted(votes, key=votes.__getitem__, reverse=True):
@@ -47,6 +53,15 @@ class Renaming:
         if y and y in self._to_a:
             return f"B's {_digits(slot, y)} is A's {_digits(slot, self._to_a[y])} in other frames"
         return ""
+
+
+def _introductions(namings: Iterable[tuple[Naming, Naming]]) -> Iterator[tuple[int, int]]:
+    """The ids that paired submits and declarations give out, in A and in B."""
+    for a, b in namings:
+        if a.recipe is b.recipe and (own := _INTRODUCED_BY.get(a.recipe.kind.name)):
+            for slot, x, y in zip(a.recipe.ids, a.names, b.names, strict=True):
+                if slot.field.names in own:
+                    yield x, y
 
 
 def _digits(slot: Slot, name: int) -> str:

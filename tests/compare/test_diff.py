@@ -311,3 +311,24 @@ def test_any_changed_byte_is_found_when_exact(data):
     assert compare(b, b, exact=True).differences == []
     assert compare(a, b, exact=True).exit_code == 1
     assert str(compare(a, b)).replace("\n", "").isprintable()
+
+
+def test_cancelling_the_other_operation_is_not_blamed_on_the_submits():
+    def cancelling(frame_id, operation):
+        asked = [(C, submit(7, 1, 5, b"first")), (C, submit(7, 2, 6, b"second"))]
+        return within_session([*asked, (C, cancel(7, frame_id, operation)), (S, drop(7, frame_id, operation))])
+
+    ids = "header.frame_id", "meta.operation_id"
+    comparison = compare(cancelling(1, 5), cancelling(2, 6))
+    assert summary(comparison) == [("changed", "CANCEL", *ids), ("changed", "RESULT_DROP_REASON", *ids)]
+
+
+def test_a_connection_that_the_filter_hides_is_not_missing():
+    asked = (C, submit(7, 1, 5))
+    with_drop, without = within_session([asked, (S, drop(7, 1, 5))]), within_session([asked, (S, result(7, 1))])
+
+    def is_drop(record):
+        return getattr(record, "type", None) is TYPES["RESULT_DROP_REASON"]
+
+    assert summary(compare(with_drop, without, matches=is_drop)) == [("missing", "RESULT_DROP_REASON")]
+    assert summary(compare(without, with_drop, matches=is_drop)) == [("extra", "RESULT_DROP_REASON")]
