@@ -6,6 +6,7 @@ Every check that can fail is made before that, against all layouts at once.
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
+from ipaddress import ip_address
 from itertools import pairwise
 from typing import Any
 
@@ -183,6 +184,9 @@ def _need_order(node: Node, field: RecordField) -> None:
 def _fitting(node: Node, field: RecordField) -> Constant:
     """A constant that the field can be equal to."""
     value = constant(node, field)
+    if field.name in ("src", "dst") and _is_ip_address(host := value(None).strip("[]")):
+        start = f"[{host}]" if ":" in host else host
+        raise node.error(f'{field.name} has a port too; did you mean {field.name}[:{len(start) + 1}] == "{start}:"?')
     if field.kind is Kind.INTEGER and (number := value(None)) is not None:
         if not isinstance(number, int):
             raise node.error(f"{field.name} is a whole number")
@@ -190,6 +194,14 @@ def _fitting(node: Node, field: RecordField) -> Constant:
             bounds = max(field.declared, key=lambda declared: declared.size).bounds
             raise node.error(f"{field.name} holds {bounds[0]} to {bounds[-1]}")
     return value
+
+
+def _is_ip_address(word: str) -> bool:
+    try:
+        ip_address(word)
+    except ValueError:
+        return False
+    return True
 
 
 def _between_fields(field: RecordField, compare: Binary, node: Node, for_all: bool) -> Condition:

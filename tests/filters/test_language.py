@@ -46,6 +46,7 @@ def chosen(records, text):
     ("text", "expected"),
     [
         ("type == CANCEL && reason_code in {superseded, shutdown}", [7]),
+        ('number <= 2 && src[:10] == "192.0.2.1:"', [1]),
         ('NNRP.Type EQ "cancel" AND Meta.Reason_Code == SUPERSEDED', [7]),
         ("CANCEL == type", [7]),
         ("type == 'CANCEL'", [7]),
@@ -166,6 +167,8 @@ def test_a_filter_cannot_probe_a_masked_secret():
     ("text", "fault", "words"),
     [
         ("typ == CANCEL", "typ", "did you mean type?"),
+        ("src == 192.0.2.1", "192.0.2.1", 'has a port too; did you mean src[:10] == "192.0.2.1:"?'),
+        ('dst in {"::1"}', '"::1"', 'did you mean dst[:6] == "[::1]:"?'),
         ("header.reason_code == 1", "header.reason_code", "did you mean meta.reason_code?"),
         ("type == CANCLE", "CANCLE", "did you mean CANCEL?"),
         ('type in {PING, "PONGG"}', '"PONGG"', "did you mean PONG?"),
