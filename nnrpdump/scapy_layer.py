@@ -16,7 +16,7 @@ from scapy.packet import Packet, Raw, bind_top_down
 from dissectors import limits, text
 from dissectors.carriers.hunt import LENGTHS
 from dissectors.encoding import USUAL_HEADER, encode_body
-from dissectors.protocol.catalogue import BY_CODE, DEFAULT_PORT, HEADER, HEADER_SIZE, MAGIC, TYPES
+from dissectors.protocol.catalogue import BY_CODE, BY_LEAD, DEFAULT_PORT, HEADER, HEADER_SIZE, MAGIC, TYPES
 from dissectors.protocol.layout import Field, Layout
 from dissectors.protocol.message import MessageType
 
@@ -31,7 +31,7 @@ class _Bytes(scapy_fields.StrLenField):
         return pkt.encoded_body()[0] if isinstance(pkt, Message) and isinstance(x, dict) else super().i2m(pkt, x)
 
     def i2repr(self, pkt: Packet | None, x: Any) -> str:
-        if x and isinstance(pkt, Message) and pkt.message_type().secret:
+        if x and isinstance(pkt, Message) and pkt.may_hold_secrets():
             return f"<{text.size(len(self.i2m(pkt, x)))}, masked>"
         return repr(x)
 
@@ -116,6 +116,11 @@ class Message(Packet):
     def message_type(self) -> MessageType:
         header = _header(self)
         return BY_CODE[header.msg_type] if header and not self.kind.assigned else self.kind
+
+    def may_hold_secrets(self) -> bool:
+        """By its type, or because a wrong length has taken in a frame of such a type."""
+        held = self.meta_rest + (b"" if isinstance(self.body, dict) else self.body)
+        return self.message_type().secret or any(kind.secret and lead in held for lead, kind in BY_LEAD.items())
 
     def encoded_body(self) -> tuple[bytes, dict[str, int]]:
         """The body's bytes, and the values that follow from them for fields that are not set."""

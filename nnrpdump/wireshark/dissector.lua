@@ -242,6 +242,15 @@ local function add_body(range, kind, tree)
   return '"' .. raw:gsub("[\t\r\n]", " ") .. '"'
 end
 
+-- A frame whose lengths are too large takes in the frames that follow it, with their secrets.
+local function swallows_secrets(range)
+  for code in range:raw():gmatch(PROTOCOL.magic .. "..(.)") do
+    local kind = TYPES[code:byte()]
+    if kind and kind.secret then return true end
+  end
+  return false
+end
+
 -- Dissects `size` bytes of a frame that declares `length`, and returns its summary.
 local function add_frame(tvb, start, size, length, parent)
   local tree = parent:add(nnrp, tvb(start, size))
@@ -265,8 +274,8 @@ local function add_frame(tvb, start, size, length, parent)
 
   local words, body_size = {frame.name}, size - HEADER.size - meta_size
   tell_story(words, header, kind, meta)
-  if kind and kind.secret then
-    local hidden = size - HEADER.size - used
+  local hidden = size - HEADER.size - used
+  if kind and kind.secret or hidden > 0 and frame.faults[1] and swallows_secrets(tvb(meta_start + used, hidden)) then
     if hidden > 0 then tree:add(fields.masked, tvb(meta_start + used, hidden)) end
   else
     if meta_size > used then tree:add(fields.meta_rest, tvb(meta_start + used, meta_size - used)) end

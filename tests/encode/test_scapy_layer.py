@@ -81,3 +81,9 @@ def test_secrets_are_masked(header):
     assert "hunter2" not in packet.show(dump=True) + repr(packet)
     assert "masked" in packet.show(dump=True)
     assert b"hunter2" in rebuilt(packet)
+
+
+def test_a_secret_that_a_wrong_length_takes_in_is_masked():
+    hello = frame("CLIENT_HELLO", body=b"hunter2")
+    packet = NNRP(frame("PING", header={"body_len": len(hello)}) + hello)
+    assert "hunter2" not in packet.show(dump=True) + repr(packet)

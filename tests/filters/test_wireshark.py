@@ -159,8 +159,9 @@ def test_names_filter_and_the_info_column_tells_the_story(tshark):
 def test_secrets_are_not_shown(tshark):
     inside_meta = frame("SESSION_OPEN", auth_bytes=7, header={"meta_len": 55}) + b"hunter2"
     steps = [(C, frame("SESSION_OPEN", body=b"hunter2", auth_bytes=7)), (C, inside_meta)]
+    steps += [(C, frame("PING", header={"body_len": len(steps[0][1])}) + steps[0][1])]
     shown = tshark(capture_bytes(steps), "-P", "-O", "nnrp")
-    assert shown.count("Not shown") == 2
+    assert shown.count("Not shown") == 3
     assert "hunter2" not in shown and b"hunter2".hex() not in shown
 
 
