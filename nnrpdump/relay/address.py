@@ -24,7 +24,8 @@ class Address(NamedTuple):
     path: str = ""  # of the Unix socket, or of the WebSocket with its query
 
     def __str__(self) -> str:
-        return printable(f"{self.scheme}://{endpoint((self.host, self.port)) if self.host else ''}{self.path}")
+        path = _without_query(self.path) if self.is_websocket else self.path
+        return printable(f"{self.scheme}://{endpoint((self.host, self.port)) if self.host else ''}{path}")
 
     @property
     def encrypted(self) -> bool:
@@ -49,6 +50,12 @@ class Address(NamedTuple):
         return sorted({(family, address) for family, _, _, _, address in found})
 
 
+def _without_query(url: str) -> str:
+    """A WebSocket's query is a usual place for a token, and messages end up in CI logs."""
+    start, mark, _ = url.partition("?")
+    return f"{start}?…" if mark else start
+
+
 def endpoint(address: tuple[Any, ...]) -> str:
     host, port = address[:2]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -58,7 +65,7 @@ def parse_url(url: str, option: str) -> Address:
     """With no host, loopback."""
 
     def refuse(problem: str) -> Error:
-        return Error(printable(f"{option} {url}: {problem}"))
+        return Error(printable(f"{option} {_without_query(url)}: {problem}"))
 
     scheme, separator, rest = url.strip().partition("://")
     scheme = scheme.lower()

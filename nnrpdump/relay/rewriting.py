@@ -28,8 +28,10 @@ class Rewriter:
             new = self._editor.apply(frame) if self._matches(frame) else data
             if new == data:
                 return data, None
-            self._count += 1
             name = f"{frame.type.name}{ids(frame)}"
+            if new and _unmasks(frame, new):
+                return data, f"left {name} as it was: another type would show its secrets, which takes --show-secrets"
+            self._count += 1
             return new, f"dropped {name}" if new is None else f"changed {name}: {_changes(frame, new)}"
         except Exception as error:  # whatever went wrong, the peers go on
             return data, f"could not edit a frame, and passed it on as it was: {error}"
@@ -42,6 +44,11 @@ class Rewriter:
         done = f"{plural(self._count, 'frame')} {'dropped' if self._editor.drop else 'changed'}"
         unfit = self._editor.unfit.items()
         return [done, *(f"{plural(count, 'frame')} had no field for {assignment}" for assignment, count in unfit)]
+
+
+def _unmasks(frame: Frame, new: bytes) -> bool:
+    """The output is of the frame as forwarded, and finds secrets by its type."""
+    return bool(frame.masked) and frame.type.secret and decode_frame(new, frame.conn).type is not frame.type
 
 
 def _changes(frame: Frame, new: bytes) -> str:

@@ -7,9 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dissectors.records import Connection
+from nnrpdump.editing import Editor
 from nnrpdump.errors import Error
 from nnrpdump.relay.address import parse_url
 from nnrpdump.relay.credentials import load_identity, load_trust
+from nnrpdump.relay.rewriting import Rewriter
 from nnrpdump.relay.settings import settle
 from nnrpdump.relay.splitter import Splitter
 from tests.peers.certificate import make_credentials
@@ -24,7 +27,7 @@ FRAMES = [frame("PING"), submit(7, 1, 5, b"NNRP" * 30), frame("PING", header={"m
         ("tcp://:9000", "tcp://127.0.0.1:9000"),
         ("TCP://9000", "tcp://127.0.0.1:9000"),
         (" quic://[::1] ", "quic://[::1]:4433"),
-        ("wss://localhost/nnrp?a=1", "wss://localhost:443/nnrp?a=1"),
+        ("wss://localhost/nnrp?a=1", "wss://localhost:443/nnrp?…"),
         ("unix:///tmp/a b#1.sock", "unix:///tmp/a b#1.sock"),
     ],
 )
@@ -127,3 +130,17 @@ def test_every_cut_of_a_stream_gives_the_same_frames(frames, size):
 def test_the_splitter_gives_back_every_byte(parts, size):
     pieces, rest = split(b"".join(parts), size)
     assert b"".join(pieces) + rest == b"".join(parts)
+
+
+def test_a_query_is_sent_and_never_printed():
+    assert parse_url("ws://localhost/nnrp?token=hunter2", "--to").path == "/nnrp?token=hunter2"
+    with pytest.raises(Error, match=r"/nnrp\?…: expected HOST:PORT"):
+        parse_url("ws://localhost:port/nnrp?token=hunter2", "--to")
+
+
+@pytest.mark.parametrize(("show_secrets", "code"), [(False, 0x01), (True, 0xEE)])
+def test_a_new_type_may_not_unmask_a_secret_unasked(show_secrets, code):
+    rewriter = Rewriter(lambda record: True, Editor(["type=0xee"]), show_secrets=show_secrets)
+    data, remark = rewriter.rewrite(Connection("tcp"), 0, frame("CLIENT_HELLO", body=b"hunter2"))
+    assert data == frame("CLIENT_HELLO", body=b"hunter2", header={"msg_type": code})
+    assert ("--show-secrets" in remark) != show_secrets
