@@ -17,6 +17,10 @@ class EncodeError(ValueError):
         super().__init__(printable(f"{field}: {problem}"))
         self.field, self.problem = field, problem
 
+    def __reduce__(self) -> tuple[type["EncodeError"], tuple[str, str]]:
+        # A process pool hangs on an exception that it cannot rebuild.
+        return type(self), (self.field, self.problem)
+
 
 def _converter(field: Field, names: bool) -> Callable[[int], Any] | None:
     if field.type == "u64":

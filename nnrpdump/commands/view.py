@@ -38,7 +38,7 @@ def command(source: Source, filter_text: str) -> None:
     if loader.records or not loader.is_done:
         if not has_terminal:
             loader.close()
-            raise Error("view needs a terminal; for a pipe or a file, use nnrpdump read -V")
+            raise Error("view needs a terminal on stdout and stderr; for a pipe or a file, use nnrpdump read -V")
         from nnrpdump.viewer.app import Viewer
 
         sys.setswitchinterval(_SWITCH_SECONDS)

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -55,7 +56,9 @@ class _Scanner:
         start = file.read(4)
         self._decoder = codecs.getincrementaldecoder(json.detect_encoding(start))()
         self._file, self._start = file, start
-        self._parse = json.JSONDecoder(object_pairs_hook=_unrepeated, parse_constant=_no_constant).raw_decode
+        self._parse = json.JSONDecoder(
+            object_pairs_hook=_unrepeated, parse_constant=_no_constant, parse_float=_finite
+        ).raw_decode
 
     def peek(self) -> str:
         """The next character that is not space; empty at the end."""
@@ -125,3 +128,10 @@ def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _no_constant(word: str) -> None:
     raise ValueError(f"not JSON: {word}")
+
+
+def _finite(digits: str) -> float:
+    """In a JSON body, infinity would be written as null."""
+    if math.isinf(number := float(digits)):
+        raise ValueError(f"{digits[:60]} is too large a number; give such a body as text")
+    return number

@@ -1,3 +1,4 @@
+import pickle
 import pkgutil
 import subprocess
 import sys
@@ -87,3 +88,8 @@ def test_a_comparison_cannot_be_taken_for_a_verdict():
     frames = nnrpdump.dissect(nnrpdump.encode({"type": "PING"}))
     with pytest.raises(TypeError, match=r"\.same"):
         bool(nnrpdump.diff(frames, frames))
+
+
+def test_an_encode_error_crosses_to_another_process():
+    error = pickle.loads(pickle.dumps(nnrpdump.EncodeError("meta.flags", "too large")))
+    assert (error.field, str(error)) == ("meta.flags", "meta.flags: too large")

@@ -199,3 +199,9 @@ def test_any_whereabouts_give_a_frame_or_an_encode_error(records):
             made = list(conversation.add(what | where))
             assert "event" in what or made[-1].type.name == what["type"]
     list(conversation.finish())
+
+
+def test_a_number_that_overflows_does_not_become_null():
+    outcome = run("encode", "--force", stdin='{"type": "PARTIAL_RESULT", "body": {"json": [1e999]}}')
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert "line 1: 1e999 is too large" in outcome.stderr
