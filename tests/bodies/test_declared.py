@@ -11,6 +11,7 @@ from tests.support import frame
 # What a sound frame of the type needs, besides 1 in the fields that its declaration asks for.
 NEEDS = {
     "CLIENT_HELLO": OFFER,
+    "SERVER_HELLO_ACK": {"session_id": 7},
     "SESSION_OPEN_ACK": {"session_id": 7},
     "SESSION_MIGRATE": {"new_transport_id": 2},
     "FRAME_SUBMIT": {"body": regions()},

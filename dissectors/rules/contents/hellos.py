@@ -13,7 +13,7 @@ from dissectors.protocol.catalogue import VERSION_MAJOR, WIRE_FORMAT
 from dissectors.records import Frame
 from dissectors.rules.contents.common import bad_padding, found, judges, misfit
 from dissectors.rules.contents.regions import OLDER_LAYOUT
-from dissectors.rules.declared import field_findings
+from dissectors.rules.declared import SESSION_SCOPE, field_findings
 
 OFFER = Rule(
     "handshake.offer",
@@ -87,6 +87,9 @@ def _hello_body(frame: Frame) -> Iterator[Finding]:
 
 @judges("SERVER_HELLO_ACK")
 def _ack(frame: Frame) -> Iterator[Finding]:
+    if frame.session_id not in (0, granted := frame.meta.session_id):
+        expected = f"0, or {granted} as in the metadata" if granted else "0, as the metadata grants no session"
+        yield SESSION_SCOPE.finding(f"session_id is {frame.session_id}; expected {expected}", "header.session_id")
     if refused := frame.meta.server_flags & r.SERVER_FLAGS.mask & ~_KNOWN_TO_NATIVE:
         message = f"server_flags sets {r.SERVER_FLAGS.label(refused)}; a native client takes only cache_enabled"
         yield SERVER_FLAGS.finding(message, "meta.server_flags")
