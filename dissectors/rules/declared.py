@@ -114,7 +114,8 @@ SESSION_SCOPE = Rule(
     ERROR,
     "The header's session_id does not suit the type",
     "Hellos, opens and probes belong to the connection and carry session_id 0. Submits, results and the other "
-    "messages of a session carry its id. The reference runtime hangs up on either mistake.",
+    "messages of a session carry its id. The reference runtime hangs up on either mistake. A connection that "
+    "starts with SESSION_MIGRATE is exempt.",
     "Message list",
 )
 

@@ -43,13 +43,16 @@ class Tracker:
             return
         session = dialogue.sessions.get(frame.session_id) or sessions.enter(dialogue, frame)
         operation = None
-        if operation_index is not None and (operation_id := frame.meta[operation_index]):
-            frame.op = operation_id
+        if operation_index is not None:
+            frame.op = operation_id = frame.meta[operation_index] or None
             if session is None:
                 return
-            operation = session.by_id.get(operation_id)
-            if operation is None or operation.frame_id != frame.frame_id:
-                operation = operations.resolve(session, frame, operation)
+            if operation_id:
+                operation = session.by_id.get(operation_id)
+                if operation is None or operation.frame_id != frame.frame_id:
+                    operation = operations.resolve(session, frame, operation)
+            elif frame.frame_id and (operation := operations.resolve_without_id(session, frame)):
+                frame.op = operation.id
         elif session is None:
             return
         elif frame.frame_id or needs_frame_id:
@@ -81,11 +84,16 @@ class Tracker:
 def _is_usable(dialogue: Dialogue, frame: Frame) -> bool:
     """A frame that cannot be understood might have been anything, so it counts as lost."""
     handshake.check_body_size(dialogue, frame)
+    sessions.note_arrival(dialogue, frame)
+    if dialogue.migrated:  # the spec leaves open which session_id such a connection's frames carry
+        frame.findings = tuple(each for each in frame.findings if each.rule != declared.SESSION_SCOPE.name)
     kind = frame.type
     is_readable = kind.assigned and frame.layout is kind.layout and frame.length <= limits.FRAME_BYTES
     if is_readable and not any(finding.rule in _ASTRAY for finding in frame.findings):
         return True
     dialogue.lose(frame.side)
+    if any(finding.rule == declared.WRONG_SENDER.name for finding in frame.findings):
+        dialogue.lose(1 - frame.side)
     session = dialogue.sessions.get(frame.session_id)
     if session and frame.frame_id and (operation := session.by_frame.get(frame.frame_id)):
         frame.op, frame.submit = operation.id, operation.submit

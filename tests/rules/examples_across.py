@@ -192,6 +192,12 @@ OPERATIONS = [
         talk(about("DEADLINE")),
         "reservation",
     ),
+    Example(
+        "operation.frame-mismatch",
+        talk(about("DEADLINE", op=9), SUBMIT, RESULT),
+        talk(about("DEADLINE", op=9, frame_id=2), SUBMIT, RESULT),
+        "another's reservation",
+    ),
     Example("operation.duplicate", talk(SUBMIT, SUBMIT, RESULT, RESULT), [*during(), OPEN, OPENED, SUBMIT, RESULT]),
     Example(
         "operation.duplicate",

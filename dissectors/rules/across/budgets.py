@@ -85,7 +85,8 @@ def update(session: Session, frame: Frame, operation: Operation | None) -> None:
     if frame.meta.compute_budget_units:
         _check_cost_model(session, frame)
     owner = operation if frame.op else session
-    if owner is None or (isinstance(owner, Operation) and owner.side != frame.side):
+    # One budget is followed. The server's own binds none of its work, so it never displaces the client's.
+    if owner is None or (frame.sender == "server" and owner.budget and owner.budget.side != frame.side):
         return
     operation = owner if isinstance(owner, Operation) else None
     budget = owner.budget if owner.budget and owner.budget.side == frame.side else Budget(frame.number, frame.side)

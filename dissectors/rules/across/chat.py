@@ -131,6 +131,7 @@ def result(session: Session, frame: Frame, operation: Operation, chat: Chat) -> 
             _report(session, frame, operation, RESULT, f"{event['type']} is no terminal event")
         elif event:
             _count(chat, event)
+            operation.ended_by_event = True
             if event["type"] == "response.completed":
                 _check_calls_ended(session, frame, operation, chat)
 

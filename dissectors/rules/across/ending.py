@@ -50,12 +50,13 @@ def end_session(session: Session, time: int | None, *, is_over: bool) -> list[Fi
     dialogue = session.dialogue
     if not (session.disowned or session.failed or dialogue.failed):
         for operation in session.by_frame.values():
-            if operation.ended == (0, 0) and (operation in session.running or operation.cancel or operation.refusable):
+            if operation.ended == (0, 0) and (operation in session.running or operation.cancel or operation.excused):
                 _leave_operation(session, operation, time)
         if session.closing and not session.close_acked:
             _leave_request(dialogue, session.closing, "SESSION_CLOSE")
     dialogue.ledger.drop_session(session)
-    if not (session.doubts and is_over and dialogue.whole(session.since)):
+    # Where an ack has overtaken its request, the frames that would clear the doubts may be yet to come.
+    if not (session.doubts and is_over and dialogue.whole(session.since)) or dialogue.shuffled:
         return []
     negotiation.clear_explained(session)
     return list(session.doubts.values())
@@ -63,9 +64,9 @@ def end_session(session: Session, time: int | None, *, is_over: bool) -> list[Fi
 
 def _leave_operation(session: Session, operation: Operation, time: int | None) -> None:
     dialogue, submit = session.dialogue, operation.submit
-    if submit is None or (operation.doubtful and not operation.refusable):
+    if submit is None or (operation.doubtful and not (operation.excused or operation in session.running)):
         return
-    if not operation.cancel and (operation.refusable or not dialogue.whole(submit.number)):
+    if not operation.cancel and (operation.excused or not dialogue.whole(submit.number)):
         dialogue.unreported |= {OPERATION_UNANSWERED}
     if not dialogue.whole(submit.number):
         return

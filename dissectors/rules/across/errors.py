@@ -20,14 +20,18 @@ def error(dialogue: Dialogue, frame: Frame) -> None:
     _answer_hello(dialogue, frame)
     named = dialogue.sessions.get(meta.related_session_id or frame.session_id)
     is_fatal = frame.type.name == "ERROR" and meta.is_fatal
-    if frame.sender != "client" and not (named and named.opened):
+    # A client's error answers none of its own requests. It may be how the client gives up on a hang.
+    is_answer = frame.sender != "client"
+    if is_answer and not (named and named.opened):
         _answer_open(dialogue)
     if is_fatal and meta.error_scope == _CONNECTION:
-        dialogue.failed = True
+        dialogue.failed |= is_answer
         _say_farewell(dialogue, frame)
     elif named and is_fatal and meta.error_scope == _SESSION:
-        named.failed = True
-        dialogue.ledger.rest_all(named, frame)
+        named.failed |= is_answer
+        named.given_up |= not is_answer
+        if is_answer:
+            dialogue.ledger.rest_all(named, frame)
     elif named and (frame_id := meta.related_frame_id or frame.frame_id):
         _answer_operation(named, frame, frame_id)
     if meta.error_code in caches.MISS_ERRORS:
@@ -59,8 +63,8 @@ def _answer_operation(session: Session, frame: Frame, frame_id: int) -> None:
     operation = session.by_frame.get(frame_id) or session.by_id.get(frame_id)
     if operation:
         frame.op, frame.submit = operation.id, operation.submit
-    if frame.type.name != "ERROR":
-        return  # after a recoverable one, a result or a drop is still owed
+    if frame.type.name != "ERROR" or frame.sender == "client":
+        return  # after a recoverable one, or the client's own, a result or a drop is still owed
     if operation is None and not session.dialogue.orderly:
         operation = session.by_frame[frame_id] = Operation(None, frame_id, 1 - frame.side, None)
     if operation:

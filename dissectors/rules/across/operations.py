@@ -1,5 +1,9 @@
 """Operations: the submit that binds an operation_id to a frame_id, the frames that name it, and its end."""
 
+from collections.abc import Iterator
+from itertools import islice
+from operator import attrgetter
+
 from dissectors import text
 from dissectors.findings import ERROR, WARNING, Finding, Rule, Severity
 from dissectors.protocol import registries as r
@@ -27,7 +31,7 @@ FRAME_MISMATCH = Rule(
     ERROR,
     "The header's frame_id is not the one bound to the operation",
     "A submit binds its operation_id to its frame_id, and every frame about that operation carries both. They are "
-    "independent numbers: neither a new frame_id nor 0 will do.",
+    "independent numbers: neither a new frame_id nor 0 will do. A frame about the whole session has 0 in both.",
     "Runtime control frames: operation_id",
 )
 DUPLICATE = Rule(
@@ -51,7 +55,9 @@ AFTER_END = Rule(
     ERROR,
     "A side goes on with an operation that it has ended",
     "One RESULT_PUSH of any class, one RESULT_DROP or one RESULT_DROP_REASON ends an operation. Progress and partial "
-    "results come before it. The reference runtime rejects anything that follows.",
+    "results come before it. The reference runtime rejects anything that follows. It is only a warning where the "
+    "spec has room for a second end: a drop for budget_exceeded after a profile's terminal event, or a result for "
+    "another view_id between peers that send no SESSION_OPEN.",
     "Operation lifecycle: terminal frames",
 )
 LATE_RESULT = Rule(
@@ -78,6 +84,9 @@ ALWAYS_BY_FRAME = frozenset({"RESULT_PUSH", "RESULT_DROP", "FRAME_CANCEL"})
 _NAMING_BY_FRAME = ALWAYS_BY_FRAME | {"RESULT_HINT", "TRACE_CONTEXT"}
 _DISCARD_STALE = r.SCHEDULING_FLAGS.values["discard_stale"]
 _COMPLETE = r.RESULT_CLASS.values["complete"]
+_BUDGET_EXCEEDED = r.DROP_REASON_CODE.values["budget_exceeded"]
+_DUE_AT = attrgetter("unix_ms")
+_SESSIONS_SEARCHED = 16  # the newest, for a hint at where a frame belongs
 
 
 def submit(session: Session, frame: Frame) -> Operation:
@@ -101,13 +110,21 @@ def submit(session: Session, frame: Frame) -> Operation:
     if frame.op:
         session.by_id[frame.op] = operation
     if operation.doubtful or (frame.findings and not is_sound(frame)):
-        operation.refusable, operation.doubtful = not operation.doubtful, True
-        ledger.rest(session, operation, frame)
+        _follow_doubtful(session, frame, operation)
     else:
         session.last_submit = frame_id, frame.number
         # Its end can be waited for only if the other direction is being captured.
         (ledger.start if frame.conn.heard[1 - frame.side] else ledger.rest)(session, operation, frame)
     return operation
+
+
+def _follow_doubtful(session: Session, frame: Frame, operation: Operation) -> None:
+    """Nothing more is held against it, but a hang must not pass for that. Its answer may also have overtaken it."""
+    ledger, is_new = session.dialogue.ledger, not operation.doubtful
+    is_new |= any(finding.rule == DUPLICATE.name for finding in frame.findings)
+    operation.doubtful, operation.excused = True, is_new and not is_sound(frame)
+    is_owed = is_new and not operation.excused and frame.conn.heard[1 - frame.side]
+    (ledger.start if is_owed else ledger.rest)(session, operation, frame)
 
 
 def _meet_namesakes(session: Session, frame: Frame, operation: Operation) -> None:
@@ -154,6 +171,7 @@ def _check_order(session: Session, frame: Frame) -> None:
 def _take_reservation(session: Session, frame: Frame, operation: Operation) -> None:
     reserved = session.dialogue.ledger.take((session.serial, "reservation", frame.meta.operation_id))
     if reserved is None:
+        _check_unreserved(session, frame)
         return
     session.reservations -= 1
     anchor, frame_id, operation.stale_after = reserved
@@ -161,6 +179,14 @@ def _take_reservation(session: Session, frame: Frame, operation: Operation) -> N
     if frame_id != frame.frame_id and session.dialogue.continuous(anchor.number):
         message = f"frame_id is {frame.frame_id}; the DEADLINE for op {frame.op} reserved {frame_id} (#{anchor.number})"
         session.report(frame, FRAME_MISMATCH.finding(message, "header.frame_id", related=(anchor.number,)))
+
+
+def _check_unreserved(session: Session, frame: Frame) -> None:
+    """For a submit that has no reservation, while another waits."""
+    reserved = session.dialogue.ledger.recall((session.serial, "reservation", session.last_reserved))
+    if reserved and reserved[1] == frame.frame_id and session.dialogue.continuous(at := reserved[0].number):
+        message = f"frame_id is {frame.frame_id}, which a DEADLINE reserved for op {session.last_reserved} (#{at})"
+        session.report(frame, FRAME_MISMATCH.finding(message, "header.frame_id", related=(at,)))
 
 
 def resolve(session: Session, frame: Frame, operation: Operation | None) -> Operation | None:
@@ -175,13 +201,15 @@ def resolve(session: Session, frame: Frame, operation: Operation | None) -> Oper
     if session.past_ids and frame.op in session.past_ids:
         _check_long_ended(session, frame, session.past_ids.exact)
         return None
-    if frame.type.name == "DEADLINE" and frame.sender != "server" and not bound:
+    if frame.type.name == "DEADLINE" and frame.sender != "server" and session.id and not bound:
         _reserve(session, frame)
         return None
     name = "old_operation_id" if frame.type.name == "SUPERSEDE" else "operation_id"
     message = f"{name} is {frame.op}, but no submit has that id"
     nearest = bound or next(reversed(session.running), None)
-    if nearest and nearest.submit:
+    if astray := _wrong_session(session, frame, UNKNOWN, name):
+        finding = astray
+    elif nearest and nearest.submit:
         at = nearest.submit.number
         hint = f"frame_id {bound.frame_id} is op {bound.id}" if bound else f"the latest running is {nearest.id}"
         finding = UNKNOWN.finding(f"{message}; {hint} (#{at})", f"meta.{name}", related=(at,))
@@ -206,8 +234,41 @@ def resolve_frame(session: Session, frame: Frame) -> Operation | None:
         message += f"; expected {'0 or ' if is_trace else ''}{nearest.frame_id} (#{related[0]}){others}"
     elif is_trace:
         message += "; expected 0"
-    finding = (INACTIVE_TRACE if is_trace else UNKNOWN).finding(message, "header.frame_id", related=tuple(related))
+    rule = INACTIVE_TRACE if is_trace else UNKNOWN
+    # Sessions often count their frames alike, so a match in another says little while this one has work.
+    astray = None if nearest else _wrong_session(session, frame, rule, "frame_id")
+    finding = astray or rule.finding(message, "header.frame_id", related=tuple(related))
     return _meet_stranger(session, frame, ("frame_id", frame_id), finding)
+
+
+def resolve_without_id(session: Session, frame: Frame) -> Operation | None:
+    """For a frame that has a frame_id, though its operation_id is 0."""
+    bound = session.by_frame.get(frame.frame_id)
+    if frame.type.name == "FLOW_UPDATE" or not is_sound(frame):
+        return bound
+    message = f"frame_id is {frame.frame_id}; expected 0, as operation id 0 names the session"
+    related = (bound.submit.number,) if bound and bound.submit else ()
+    if bound and related:
+        message += f". For that frame, name op {bound.id} (#{related[0]})"
+    session.report(frame, FRAME_MISMATCH.finding(message, "header.frame_id", related=related))
+    return None
+
+
+def _running_elsewhere(session: Session, frame: Frame) -> Iterator[tuple[Session, Operation]]:
+    """The operations that the frame would name, if its session_id were another of this connection."""
+    for other in islice(reversed(session.dialogue.sessions.values()), _SESSIONS_SEARCHED):
+        operation = other.by_frame.get(frame.frame_id)
+        if operation and other is not session and operation in other.running and frame.op in (None, operation.id):
+            yield other, operation
+
+
+def _wrong_session(session: Session, frame: Frame, rule: Rule, name: str) -> Finding | None:
+    for other, operation in _running_elsewhere(session, frame):
+        assert operation.submit
+        at, path = operation.submit.number, f"meta.{name}" if frame.op else f"header.{name}"
+        found = f"{name} is {frame.op or frame.frame_id}, but no submit of session {session.id} has that id"
+        return rule.finding(f"{found}; one of session {other.id} has (#{at})", path, related=(at,))
+    return None
 
 
 def _check_binding(session: Session, frame: Frame, operation: Operation) -> None:
@@ -231,6 +292,7 @@ def _check_long_ended(session: Session, frame: Frame, exact: bool) -> None:
 def _reserve(session: Session, frame: Frame) -> None:
     if is_sound(frame):
         session.reservations += 1
+        session.last_reserved = frame.meta.operation_id
         reserved = Anchor(frame.number, frame.time), frame.frame_id, _stale_after(frame)
         session.dialogue.ledger.note((session.serial, "reservation", frame.meta.operation_id), reserved, frame)
 
@@ -239,6 +301,8 @@ def _meet_stranger(session: Session, frame: Frame, key: tuple[str, int], finding
     """Reports the unknown id if the capture proves it, and follows the operation from here if that is of use."""
     dialogue, conn = session.dialogue, frame.conn
     client = conn.roles.index("client") if conn.roles[0] else 1 - frame.side
+    if session.follows_drain and frame.side == client and not session.last_submit[1]:
+        return None  # until it submits, the client may still be talking to the session that had this id
     proven = conn.roles[0] is not None and dialogue.unbroken(client, session.since)
     if proven and conn.one_stream and (conn.ordered or frame.side == client):
         session.report(frame, finding)
@@ -266,14 +330,23 @@ def report_after_end(session: Session, frame: Frame, operation: Operation, *, is
         session.report(frame, INACTIVE_TRACE.finding(message, "header.frame_id", related=(at,)))
     else:
         field = "meta.operation_id" if "operation_id" in frame.layout.by_name else "header.frame_id"
-        session.report(frame, AFTER_END.finding(message, field, related=(at,)))
+        severity: Severity = WARNING if _may_end_twice(session, frame, operation) else ERROR
+        session.report(frame, AFTER_END.finding(message, field, related=(at,), severity=severity))
+
+
+def _may_end_twice(session: Session, frame: Frame, operation: Operation) -> bool:
+    """Where the spec allows a second end, though the reference runtime does not."""
+    if frame.type.name == "RESULT_DROP_REASON":
+        return operation.ended_by_event and frame.meta.drop_reason_code == _BUDGET_EXCEEDED
+    # The peers that send no SESSION_OPEN may have submitted this frame_id once for each view_id.
+    return session.by_hello and operation.submit is None and frame.type.name in ALWAYS_BY_FRAME
 
 
 def end(session: Session, frame: Frame, operation: Operation | None) -> None:
     ledger = session.dialogue.ledger
     if frame.findings and not is_sound(frame):
         if operation is None or operation.submit is None:
-            ledger.rest_all(session, frame)  # it was meant for one of them
+            _excuse_addressees(session, frame)
         elif not operation.ended[frame.side]:
             operation.doubtful = True
     if operation:
@@ -284,6 +357,14 @@ def end(session: Session, frame: Frame, operation: Operation | None) -> None:
         if frame.side != operation.side:
             operation.progress = operation.partial = operation.budget = operation.chat = operation.stale_after = None
         ledger.rest(session, operation, frame)
+
+
+def _excuse_addressees(session: Session, frame: Frame) -> None:
+    """For a faulty end that names no submit of its session. It was meant for some running operation."""
+    candidates = [(session, operation) for operation in session.running]
+    for owner, operation in (*candidates, *islice(_running_elsewhere(session, frame), 1)):
+        operation.excused = True
+        session.dialogue.ledger.rest(owner, operation, frame)
 
 
 def cancel(session: Session, frame: Frame, operation: Operation | None) -> None:
@@ -297,28 +378,30 @@ def cancel(session: Session, frame: Frame, operation: Operation | None) -> None:
         return
     for target in targets:
         target.cancel = target.cancel or Anchor(frame.number, frame.time)
-        if is_abort and frame.side == target.side:
+        # The server's ABORT of a whole session may have crossed a submit.
+        if is_abort and (operation or frame.side == target.side):
             target.abort = target.abort or frame.number
         session.dialogue.ledger.rest(session, target, frame)
 
 
 def schedule(frame: Frame, operation: Operation) -> None:
     """A DEADLINE or an EXPIRE_AT. Each replaces the last of its type."""
-    earlier = operation.stale_after
     if frame.findings and not is_sound(frame):
         operation.stale_after = None
-    elif frame.meta.flags & _DISCARD_STALE or (earlier and earlier.type == frame.type.name):
+    elif earlier := operation.stale_after:
+        operation.stale_after = *(each for each in earlier if each.type != frame.type.name), *_stale_after(frame)
+    else:
         operation.stale_after = _stale_after(frame)
 
 
-def _stale_after(frame: Frame) -> Deadline | None:
+def _stale_after(frame: Frame) -> tuple[Deadline, ...]:
     meta = frame.meta
-    return Deadline(frame.number, frame.type.name, meta.deadline_unix_ms) if meta.flags & _DISCARD_STALE else None
+    return (Deadline(frame.number, frame.type.name, meta.deadline_unix_ms),) if meta.flags & _DISCARD_STALE else ()
 
 
 def check_timely(session: Session, frame: Frame, operation: Operation) -> None:
     """For a RESULT_PUSH."""
-    dialogue, due = session.dialogue, operation.stale_after
+    dialogue, due = session.dialogue, min(operation.stale_after or (), key=_DUE_AT, default=None)
     late_by = frame.time - due.unix_ms * 10**6 if due and frame.time is not None else 0
     if not (operation.abort or late_by > 0) or frame.meta.result_class != _COMPLETE or not dialogue.orderly:
         return

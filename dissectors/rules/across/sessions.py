@@ -80,6 +80,9 @@ _CLOSED, _REJECTED = (r.CLOSE_STATUS.values[name] for name in ("closed", "reject
 _ABORT = r.IN_FLIGHT_POLICY.values["abort"]
 # These may name a session just to say that it is gone, or was refused.
 _OUTLIVING = ("ERROR", "CLOSE")
+_MIGRATING = ("SESSION_MIGRATE", "SESSION_MIGRATE_ACK")
+# A side owes these to its peer even once it has asked to close.
+_REPLIES = ("SESSION_CLOSE_ACK", "PONG", "CACHE_ACK", "CACHE_MISS", "CAPABILITY_NEGOTIATION", "ERROR_RECOVERABLE")
 # A frame that starts or answers something, and so leaves a hole where it should have gone.
 _MISSED = ("FRAME_SUBMIT", "RESULT_PUSH", "RESULT_DROP", "RESULT_DROP_REASON", "OBJECT_DECLARE", "SESSION_CLOSE_ACK")
 
@@ -93,32 +96,41 @@ class _Closed(Struct, frozen=True, gc=False):
 def enter(dialogue: Dialogue, frame: Frame) -> Session | None:
     """For a frame whose session is not in the table. None if it only crossed that session's end."""
     session_id, ledger, name = frame.session_id, dialogue.ledger, frame.type.name
-    if name == "SESSION_MIGRATE" and not (dialogue.hello or dialogue.terms or dialogue.last_open):
-        dialogue.needs_hello = dialogue.knows_sessions = False
+    note_arrival(dialogue, frame)
     too_early = handshake.check_greeted(dialogue, frame)
     if not session_id:
         return ledger.add_session(dialogue, 0, START if dialogue.knows_sessions else UNSEEN, frame)
     closed: _Closed | None = ledger.recall((dialogue.serial, "closed", session_id))
     if name in _OUTLIVING and (closed or dialogue.opens):
         return None
-    if asked := _asked_for(dialogue, frame):
+    asked = _asked_for(dialogue, frame)
+    # With no ack to go by, only a submit shows that the id has begun a new life.
+    if closed and _crosses_close(frame, closed) and not (asked and frame.conn.heard[closed.side]):
+        return None
+    if asked:
         has_past = closed is not None or bool(getattr(asked.meta, "resume_token_bytes", 0))
         return ledger.add_session(dialogue, session_id, UNSEEN if has_past else asked.anchor.number, frame)
     if too_early or not _can_tell(dialogue, frame, closed):
         return ledger.add_session(dialogue, session_id, UNSEEN, frame)
-    if (
-        closed
-        and closed.side != frame.side
-        and name != "FRAME_SUBMIT"
-        and (closed.was_busy or name == "SESSION_CLOSE_ACK")
-    ):
-        return None
     _report_unknown(dialogue, frame, closed)
     if name in _MISSED and not closed:
         dialogue.lose(frame.side)
     session = ledger.add_session(dialogue, session_id, UNSEEN, frame)
     session.disowned = True
     return session
+
+
+def note_arrival(dialogue: Dialogue, frame: Frame) -> None:
+    """A connection that begins with a migration has its handshake and its sessions from another."""
+    if frame.type.name in _MIGRATING and not (dialogue.hello or dialogue.terms or dialogue.last_open):
+        dialogue.needs_hello = dialogue.knows_sessions = False
+        dialogue.migrated = not frame.conn.mixed
+
+
+def _crosses_close(frame: Frame, closed: _Closed) -> bool:
+    """Whether the closer had reason to send this, and may have done so before the ack reached it."""
+    name = frame.type.name
+    return closed.side != frame.side and name != "FRAME_SUBMIT" and (closed.was_busy or name in _REPLIES)
 
 
 def _asked_for(dialogue: Dialogue, frame: Frame) -> Request | None:
@@ -194,6 +206,8 @@ def open_ack(dialogue: Dialogue, frame: Frame) -> None:
     # Acks pair with requests only by their order, which any loss would upset.
     if request and request.sound and dialogue.whole(START) and not dialogue.shuffled:
         _compare(request, frame)
+    elif request is None and dialogue.orderly and dialogue.whole(START):
+        request = Request.of(frame)  # an error was taken to answer its request, but the session is new all the same
     session = _grant(dialogue, frame, meta.session_id, request if meta.session_status == _OPENED else None)
     if meta.granted_operation_credit and is_sound(frame):
         session.credit = Credit(meta.granted_operation_credit, frame.number, "granted_operation_credit")
@@ -201,7 +215,7 @@ def open_ack(dialogue: Dialogue, frame: Frame) -> None:
 
 def _check_id(dialogue: Dialogue, frame: Frame) -> None:
     taken = dialogue.sessions.get(frame.meta.session_id)
-    is_open = taken and taken.opened and not (taken.closing or taken.failed or taken.by_hello)
+    is_open = taken and taken.opened and not (taken.closing or taken.failed or taken.given_up or taken.by_hello)
     if taken and is_open and frame.conn.one_stream and dialogue.unbroken(frame.side, taken.opened):
         message = f"session_id is {taken.id}, but that session is already open (#{taken.opened})"
         report(frame, ID_TAKEN.finding(message, "meta.session_id", related=(taken.opened,)))
@@ -231,13 +245,13 @@ def _grant(dialogue: Dialogue, frame: Frame, session_id: int, request: Request |
     # Frames that ran ahead of the ack have begun the session already.
     if not (session and request and session.since == request.anchor.number):
         overlaps = session is not None or (closed and request and closed.number > request.anchor.number)
-        if session and session.opened and session.closing:
+        if session and session.opened and (session.closing or session.given_up):
             ending.end_session(session, frame.time, is_over=False)
         elif session:
             ledger.drop_session(session)
         since = request.anchor.number if request and not overlaps else UNSEEN
         session = ledger.add_session(dialogue, session_id, since, frame)
-    session.opened = frame.number
+    session.opened, session.follows_drain = frame.number, bool(closed and closed.was_busy)
     return session
 
 

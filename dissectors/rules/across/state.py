@@ -66,16 +66,17 @@ class Operation(Struct, gc=False, eq=False):
     submit: Anchor | None  # None where only later frames of it were seen
     policy: int = 0
     doubtful: bool = False  # a faulty frame has touched it, so nothing more is concluded about it
-    refusable: bool = False  # its submit has an error, so no answer is owed
+    excused: bool = False  # an error, in its submit or in what may have been its answer, accounts for a hang
     ended: tuple[int, int] = (0, 0)  # each side's terminal frame
     cancel: Anchor | None = None
     abort: int = 0
     uncached: int = 0  # the frame that shows one of its objects to be absent from the cache
-    stale_after: Deadline | None = None
+    stale_after: tuple[Deadline, ...] | None = None  # its DEADLINE and its EXPIRE_AT, if they have discard_stale
     progress: Mark | None = None
     partial: Mark | None = None
     budget: "Budget | None" = None
     chat: "Chat | None" = None
+    ended_by_event: bool = False  # its RESULT_PUSH held the terminal event of a profile
 
 
 class DeclaredObject(Struct, gc=False, eq=False):
@@ -118,13 +119,14 @@ class Dialogue(Struct, eq=False):
     terms: Terms | None = None
     max_body: int = limits.FRAME_BYTES
     needs_hello: bool = True
+    migrated: bool = False  # it began with a migration
     refused: bool = False  # an ERROR or a CLOSE has answered the hello
     knows_sessions: bool = True  # False once one may be open that no ack on this connection accounts for
     shuffled: bool = False  # an ack has overtaken its request
     opens: tuple[Request, ...] = ()
     last_open: int = START
     farewell: Request | None = None  # a CLOSE, or a fatal ERROR of the connection
-    failed: bool = False  # by such an ERROR, after which nothing is owed
+    failed: bool = False  # by such an ERROR of the server's, after which nothing is owed
     mismatch: tuple[int, int] = (0, 0)  # each side's last error that could mean a capability mismatch
     running: int = 0
     credit: Credit | None = None
@@ -178,16 +180,19 @@ class Session(Struct, eq=False):
     since: int  # the point from which it has been followed, if that is its start
     opened: int = 0  # the ack that granted it
     by_hello: bool = False
+    follows_drain: bool = False  # the last session of this id was closed with work in flight
     disowned: bool = False  # it was never open, and that has been said
     closing: Request | None = None
     close_acked: bool = False
-    failed: bool = False  # by a fatal ERROR, after which nothing is owed
+    failed: bool = False  # by a fatal ERROR of the server's, after which nothing is owed
+    given_up: bool = False  # by one of the client's, which frees its id but answers nothing
     by_id: dict[int, Operation] = field(default_factory=dict)
     by_frame: dict[int, Operation] = field(default_factory=dict)
     running: dict[Operation, None] = field(default_factory=dict)  # neither ended nor cancelled
     last_submit: tuple[int, int] = (0, 0)  # frame_id and number
     resume_from: tuple[int, int] | None = None  # likewise, from a migration
     reservations: int = 0
+    last_reserved: int = 0  # the operation_id of the latest
     past_ids: "IdSet | None" = None  # of the operations that have left the tables above
     past_frames: "IdSet | None" = None
     past_all_answered: bool = True
