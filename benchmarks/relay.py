@@ -24,6 +24,7 @@ import websockets.asyncio.client as websocket_client
 import websockets.asyncio.server as websocket_server
 from aioquic.quic.configuration import QuicConfiguration
 
+from benchmarks.measure import cost_so_far
 from tests.peers import CARRIERS, ENCRYPTED_CARRIERS
 from tests.peers.certificate import make_credentials
 from tests.peers.launch import loopback_url
@@ -151,8 +152,7 @@ def compare(carrier: str, directory: Path, seconds: float) -> str:
         relay = namespace.start(sys.executable, "-m", "nnrpdump", "proxy", *options, stdout=subprocess.DEVNULL)
         wait_for_line(relay.stderr, "listening")
         relayed = asyncio.run(measure(carrier, directory, RELAY_PORT, seconds))
-        status = Path(f"/proc/{relay.pid}/status").read_text()
-    peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
+        peak = cost_so_far(relay.pid).megabytes
     cells = [f"{_figure(before)} → {_figure(after)}" for before, after in zip(direct, relayed, strict=True)]
     return " | ".join(["", carrier, f"{relayed[0] - direct[0]:,.0f}", *cells, f"{peak:.0f}", ""]).strip()
 

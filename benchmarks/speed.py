@@ -6,8 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import peer
-from benchmarks.measure import NNRPDUMP, make_workload, measure
+from benchmarks import peer, workloads
+from benchmarks.measure import NNRPDUMP, measure
 
 _RUNS = 3
 _COMMANDS = {"stream": ["read", "check", "read -T json", "read -Y 'type == ABORT'", "stats"], "bulk": ["read", "check"]}
@@ -20,7 +20,7 @@ def main(folder: str) -> None:
     print("| Workload | Command | nnrpdump | tshark with Lua | Ratio |\n|---|---|---|---|---|")
     for kind, commands in _COMMANDS.items():
         path = f"{folder}/{kind}.pcap"
-        frames = make_workload(kind, path)
+        frames = workloads.write(kind, path)
         if len(subprocess.check_output([*NNRPDUMP, "read", path, "-e", "type"]).split()) != frames:
             sys.exit(f"{kind}: read did not list the {frames} frames")
         theirs = measure(["tshark", "-n", "-X", f"lua_script:{lua}", "-Y", "peer", "-r", path], _RUNS).seconds

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from dissectors import limits
 from dissectors.carriers.network import Packet
@@ -20,6 +20,7 @@ CLIENT, SERVER = 0, 1
 Talk = Iterator[tuple[int, bytes]]
 Script = Callable[[random.Random, int, int], Talk]  # given a session's id and a size
 Tap = Callable[[int, bytes], list[bytes]]  # given a packet's number and bytes, the packets to write in its place
+Link = TypeVar("Link")
 _SEGMENT = 1448
 _AT_ONCE = 16
 _STEP_NS = 50_000
@@ -195,24 +196,34 @@ def _connect(writer: PacketWriter, index: int) -> Wire:
     return wire
 
 
-def write(kind: str, path: str, scale: float = 1) -> int:
-    """Returns the number of writes, which over plain TCP are frames. TLS secrets go to PATH.keys."""
-    workload, rng = WORKLOADS[kind], random.Random(1)
+def interleaved(
+    workload: Workload, scale: float, connect: Callable[[int, Talk], tuple[Link, Talk]]
+) -> Iterator[tuple[Link, tuple[int, bytes] | None]]:
+    """Each write with its connection, several connections at a time. None follows a connection's last write."""
+    rng, started = random.Random(1), 0
     connections = round(workload.connections * (scale if workload.grows_in_connections else 1))
     size = round(workload.size * (1 if workload.grows_in_connections else scale))
+    live: list[tuple[Link, Talk]] = []
+    while live or started < connections:
+        if len(live) < _AT_ONCE and started < connections:
+            started += 1
+            live.append(connect(started, workload.script(rng, started, size)))
+            continue
+        link, talk = chosen = rng.choice(live)
+        if (step := next(talk, None)) is None:
+            live.remove(chosen)
+        yield link, step
+
+
+def write(kind: str, path: str, scale: float = 1) -> int:
+    """Returns the number of writes, which over plain TCP are frames. TLS secrets go to PATH.keys."""
+    workload = WORKLOADS[kind]
     carrier = _Carrier(workload.carrier)
-    frames = started = segments = 0
-    live: list[tuple[Wire, Talk]] = []
+    frames = segments = 0
     with packet_file(path) as writer:
         clock = cast(PacketWriter, _Clock(writer, workload.tap))
-        while live or started < connections:
-            if len(live) < _AT_ONCE and started < connections:
-                started += 1
-                live.append((_connect(clock, started), carrier.wrap(workload.script(rng, started, size))))
-                continue
-            wire, talk = chosen = rng.choice(live)
-            if (step := next(talk, None)) is None:
-                live.remove(chosen)
+        for wire, step in interleaved(workload, scale, lambda n, talk: (_connect(clock, n), carrier.wrap(talk))):
+            if step is None:
                 for side in (CLIENT, SERVER) if workload.closes else ():
                     wire.close(side, None)
                 continue

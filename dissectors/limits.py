@@ -7,7 +7,7 @@ PACKET_BYTES = 16 * MIB  # one pcap record or pcapng block
 HELD_BYTES = 12 * MIB  # out-of-order data and the frames in it, over all connections; Linux sends 4 MiB ahead at most
 FRAGMENTED_PACKETS = 256  # IP packets under reassembly
 TUNNEL_DEPTH = 8
-OPEN_CONNECTIONS = 5000
+OPEN_CONNECTIONS = 3000
 REMEMBERED_CONNECTIONS = 8192  # closed or foreign ones, so that their late packets are not taken for new ones
 STRAY_BYTES_KEPT = 64 * 1024
 

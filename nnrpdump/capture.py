@@ -13,6 +13,8 @@ from nnrpdump.sources import files
 from nnrpdump.sources.items import Conversation, Dump, Fault, Item, Secrets
 from nnrpdump.sources.keylog import load_keys
 
+_LARGEST_BATCH = 2048
+
 
 @dataclass(frozen=True)
 class Source:
@@ -73,9 +75,8 @@ class Capture:
                 dissector.conversation(item.turns)
             else:
                 dissector.context.event(item.kind, None, None, item.text, item.finding)
-            if records := dissector.records():
-                yield records
-        yield dissector.finish(ending)
+            yield from _in_batches(dissector.records())
+        yield from _in_batches(dissector.finish(ending))
 
     def _streams(self) -> Iterator[list[Record]]:
         faults: list[Fault] = []
@@ -97,3 +98,8 @@ class Capture:
         if context.others["other TCP connection"]:
             return f"{message}. If a peer's very first header is wrong, name its port: -d tcp.port==N,nnrp"
         return message if found else f"{message}; none carries data"
+
+
+def _in_batches(records: list[Record]) -> Iterator[list[Record]]:
+    """A hole can release a great many records at once, and output makes a whole batch into text."""
+    return (records[at : at + _LARGEST_BATCH] for at in range(0, len(records), _LARGEST_BATCH))

@@ -1,6 +1,6 @@
 """What TLS and QUIC share: holding data until its secrets turn up, and saying why a connection stays closed."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -56,7 +56,7 @@ class Lock:
         self.handshake = Handshake(conn)
         self.insist = False
         self.closed = False
-        self.queue: deque[tuple[Step, Stamp, int]] = deque()
+        self.queue: list[tuple[Step, Stamp, int]] = []  # nearly always empty, and an empty deque is 10 times larger
         self._ledger = Ledger.of(context)
         self._wanted = ""
         self._tried_with = -1  # the revision of the key log that the first waiting step last failed with
@@ -94,7 +94,7 @@ class Lock:
             if not step():
                 break
             if queue:
-                queue.popleft()
+                del queue[0]
                 self._ledger.hold(self, -size)
         context.restore(now)
         if not queue:
