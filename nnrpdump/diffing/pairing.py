@@ -234,9 +234,21 @@ def _tell_repeats_apart(a: Lane, b: Lane, keys_a: list[int], keys_b: list[int]) 
         for index, key in enumerate(keys):
             if key in uneven:
                 runs[key][which].append(index)
-    for key, (left, right) in runs.items():
+    for left, right in runs.values():
+        _set_resent_apart((a, keys_a, left), (b, keys_b, right))
         fewer, more = sorted(([a[i].sequences for i in left], [b[j].sequences for j in right]), key=len)
         if fewer[0] == more[0] and fewer[-1] == more[-1] and set(fewer) < set(more):
             for lane, keys, indexes in ((a, keys_a, left), (b, keys_b, right)):
                 for index in indexes:
-                    keys[index] = hash((key, lane[index].sequences))
+                    keys[index] = hash((keys[index], lane[index].sequences))
+
+
+def _set_resent_apart(*runs: tuple[Lane, list[int], list[int]]) -> None:
+    """Where only the longer of two runs uses a number twice, the repeat is the extra frame."""
+    (short_lane, _, short), (lane, keys, long) = sorted(runs, key=lambda run: len(run[2]))
+    if len({short_lane[index].sequences for index in short}) == len(short):
+        seen = set()
+        for index in long:
+            if lane[index].sequences in seen:
+                keys[index] = hash((keys[index], "again"))
+            seen.add(lane[index].sequences)

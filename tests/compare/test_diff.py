@@ -332,3 +332,13 @@ def test_a_connection_that_the_filter_hides_is_not_missing():
 
     assert summary(compare(with_drop, without, matches=is_drop)) == [("missing", "RESULT_DROP_REASON")]
     assert summary(compare(without, with_drop, matches=is_drop)) == [("extra", "RESULT_DROP_REASON")]
+
+
+@pytest.mark.parametrize("again", range(3))
+def test_a_frame_sent_twice_among_its_likes_is_one_difference(again):
+    def stream(numbers):
+        return within_session([(C, submit(7, 1, 5)), *((S, partial(7, 1, 5, number)) for number in numbers)])
+
+    once, twice = stream([1, 2, 3]), stream(sorted([10, 11, 12, 10 + again]))
+    assert summary(compare(once, twice)) == [("extra", "PARTIAL_RESULT")]
+    assert summary(compare(twice, once)) == [("missing", "PARTIAL_RESULT")]
