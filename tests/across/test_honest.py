@@ -1,0 +1,59 @@
+"""However little of a lawful conversation is captured, no peer is blamed."""
+
+import random
+
+import pytest
+
+from dissectors.dissector import Dissector
+from tests.across.honest_peers import honest_turns
+from tests.carriers.wire import read, tcp
+from tests.support import C, S, rules_of
+
+SEEDS = range(150)
+
+
+def raw_streams(turns, sides):
+    dissector = Dissector()
+    streams = ([data for sender, data in turns if sender == side] if side in sides else None for side in (C, S))
+    return [*(record for batch in dissector.streams(*streams) for record in batch), *dissector.finish()]
+
+
+def burst(turns, rng):
+    start = rng.randrange(len(turns))
+    return range(start, start + rng.randint(1, 60))
+
+
+WHOLE = {
+    "packets": lambda turns, rng: read(tcp(turns)).records,
+    "raw streams": lambda turns, rng: raw_streams(turns, (C, S)),
+}
+PARTIAL = {
+    "late start": lambda turns, rng: read(tcp(turns, first=rng.randrange(len(turns)))).records,
+    "scattered losses": lambda turns, rng: read(tcp(turns, lose=rng.sample(range(len(turns)), 3))).records,
+    "one long loss": lambda turns, rng: read(tcp(turns, lose=burst(turns, rng))).records,
+    "client's packets": lambda turns, rng: read(tcp(turns, only=C)).records,
+    "server's packets": lambda turns, rng: read(tcp(turns, only=S)).records,
+    "client's stream": lambda turns, rng: raw_streams(turns, (C,)),
+    "server's stream": lambda turns, rng: raw_streams(turns, (S,)),
+}
+
+
+@pytest.fixture(scope="module")
+def conversations():
+    return [(seed, honest_turns(seed)) for seed in SEEDS]
+
+
+def found_in(conversations, form):
+    return {(seed, rule) for seed, turns in conversations for rule in rules_of(form(turns, random.Random(seed)))}
+
+
+@pytest.mark.parametrize("form", WHOLE)
+def test_a_whole_capture_has_no_finding(conversations, form):
+    assert found_in(conversations, WHOLE[form]) == set()
+
+
+@pytest.mark.parametrize("form", PARTIAL)
+def test_a_partial_capture_has_only_its_own_faults(conversations, form):
+    found = found_in(conversations, PARTIAL[form])
+    assert found
+    assert {(seed, rule) for seed, rule in found if not rule.startswith("capture.")} == set()
