@@ -55,7 +55,7 @@ def date(nanoseconds: int, precision: str = "microseconds") -> str:
     try:
         moment = _EPOCH + timedelta(microseconds=nanoseconds // 1000)
     except OverflowError:
-        return "beyond the year 9999"
+        return "after-year-9999"
     return moment.isoformat(timespec=precision).replace("+00:00", "Z")
 
 

@@ -152,8 +152,8 @@ local function check_field(frame, field, found, is_required)
   elseif registry.bits then
     local _, rest = split_flags(registry, value)
     if registry.closed and rest ~= 0 then
-      report(frame, item, "frame.reserved-flag", "%s is %s, which sets the reserved 0x%x", field.name, found.digits,
-             rest)
+      local which = rest == value and "which" or format("of which 0x%02x", rest)
+      report(frame, item, "frame.reserved-flag", "%s is %s, %s is reserved", field.name, found.digits, which)
     end
   elseif within(value, registry.private) then
     report(frame, item, "frame.private-value", "%s is 0x%x, in the private range", field.name, value)

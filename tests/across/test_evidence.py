@@ -105,7 +105,8 @@ def test_any_order_of_a_sound_conversation_passes_where_streams_overtake_each_ot
 @pytest.mark.parametrize("trait", ["excerpt", "mixed"])
 def test_frames_out_of_context_are_not_compared(trait):
     found = {rule for each in CONVERSATIONS for rule in accusations(analyse(each.failing, **{trait: True}))}
-    assert found <= {"object.wrong-session", "cache.unsupported", "connection.after-close"}
+    hangs = {"operation.unanswered", "session.unanswered"} if trait == "mixed" else set()
+    assert found <= {"object.wrong-session", "cache.unsupported", "connection.after-close", *hangs}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from dissectors.dissector import Dissector
 from tests.across.honest_peers import honest_turns
 from tests.carriers.wire import read, tcp
-from tests.support import C, S, rules_of
+from tests.support import C, S, closing, opening, rules_of, submit
 
 SEEDS = range(150)
 
@@ -16,6 +16,11 @@ def raw_streams(turns, sides):
     dissector = Dissector()
     streams = ([data for sender, data in turns if sender == side] if side in sides else None for side in (C, S))
     return [*(record for batch in dissector.streams(*streams) for record in batch), *dissector.finish()]
+
+
+def dump(turns):
+    dissector = Dissector()
+    return [*(record for batch in dissector.dump(data for _, data in turns) for record in batch), *dissector.finish()]
 
 
 def burst(turns, rng):
@@ -33,6 +38,8 @@ PARTIAL = {
     "one long loss": lambda turns, rng: read(tcp(turns, lose=burst(turns, rng))).records,
     "client's packets": lambda turns, rng: read(tcp(turns, only=C)).records,
     "server's packets": lambda turns, rng: read(tcp(turns, only=S)).records,
+    "bare dump": lambda turns, rng: dump(turns),
+    "one stream after the other": lambda turns, rng: dump(sorted(turns, key=lambda turn: turn[0])),
     "client's stream": lambda turns, rng: raw_streams(turns, (C,)),
     "server's stream": lambda turns, rng: raw_streams(turns, (S,)),
 }
@@ -57,3 +64,9 @@ def test_a_partial_capture_has_only_its_own_faults(conversations, form):
     found = found_in(conversations, PARTIAL[form])
     assert found
     assert {(seed, rule) for seed, rule in found if not rule.startswith("capture.")} == set()
+
+
+def test_a_dump_of_a_conversation_does_not_pass_a_hang():
+    hung = [*opening(), (C, submit(7, 1, 101)), closing()[0]]
+    assert rules_of(dump(hung)) == ["operation.unanswered", "session.unanswered", "capture.partial"]
+    assert rules_of(dump(hung[2:])) == rules_of(dump([turn for turn in hung if turn[0] == C])) == ["capture.partial"]

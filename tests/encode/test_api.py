@@ -48,6 +48,11 @@ def test_build_refuses_a_bad_frame_unless_forced():
     assert [finding.rule for finding in nnrpdump.build("CANCEL", force=True).findings] == ["frame.reserved-value"]
 
 
+def test_a_number_that_json_lacks_is_refused():
+    with pytest.raises(nnrpdump.EncodeError, match="cannot be written as JSON"):
+        nnrpdump.build("PARTIAL_RESULT", operation_id=1, body={"json": {"a": float("nan")}})
+
+
 def test_secrets_are_masked_unless_asked_for():
     data = frame("CLIENT_HELLO", body=b"hunter2")
     [masked] = nnrpdump.dissect(data)

@@ -138,7 +138,7 @@ def test_the_cause_of_the_failing_capture(tshark):
     path = CAPTURES / "failed.pcap"
     (line,) = tshark(path, "-Y", "nnrp && _ws.expert.severity == error").splitlines()
     assert "FRAME_SUBMIT" in line and "[frame.reserved-flag]" in line
-    assert "flags is 0x40, which sets the reserved 0x40" in tshark(path, "-q", "-z", "expert,error")
+    assert "flags is 0x40, which is reserved" in tshark(path, "-q", "-z", "expert,error")
 
 
 def test_names_filter_and_the_info_column_tells_the_story(tshark):

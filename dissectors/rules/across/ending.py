@@ -66,9 +66,10 @@ def _leave_operation(session: Session, operation: Operation, time: int | None) -
     dialogue, submit = session.dialogue, operation.submit
     if submit is None or (operation.doubtful and not (operation.excused or operation in session.running)):
         return
-    if not operation.cancel and (operation.excused or not dialogue.whole(submit.number)):
+    is_provable = dialogue.whole(submit.number) or dialogue.shows_answers(submit.number)
+    if not operation.cancel and (operation.excused or not is_provable):
         dialogue.unreported |= {OPERATION_UNANSWERED}
-    if not dialogue.whole(submit.number):
+    if not is_provable:
         return
     if session.muted and session.closing and submit.number > session.closing.anchor.number:
         return
@@ -84,7 +85,8 @@ def _leave_operation(session: Session, operation: Operation, time: int | None) -
 
 def _leave_request(dialogue: Dialogue, request: Request, name: str) -> None:
     at = request.anchor.number
-    if request.sound and dialogue.unbroken(1 - request.side, at) and not dialogue.shuffled:
+    is_provable = dialogue.shows_answers(at) or (dialogue.unbroken(1 - request.side, at) and not dialogue.shuffled)
+    if request.sound and is_provable:
         message = f"{party(dialogue.conn, 1 - request.side)} never acknowledged {name} (#{at})"
         _leave(dialogue, f"{name} (#{at})", SESSION_UNANSWERED.finding(message, related=(at,)))
     elif not dialogue.shuffled:
@@ -171,7 +173,7 @@ def _tell_missing(conn: Connection) -> str:
     if conn.excerpt:
         return "this file was written from a part of the traffic, so its frames were not checked against each other"
     if conn.mixed:
-        return "nothing says who sent these frames, so they were not checked against each other"
+        return "nothing says who sent these frames, so most rules across frames could not run"
     lacks = [f"what {party(conn, side)} sent" for side in (0, 1) if not conn.heard[side]]
     # One stream cannot show its connection's start unless it is the client's.
     if not conn.start_seen and (conn.transport or not lacks):

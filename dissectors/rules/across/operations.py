@@ -114,7 +114,8 @@ def submit(session: Session, frame: Frame) -> Operation:
     else:
         session.last_submit = frame_id, frame.number
         # Its end can be waited for only if the other direction is being captured.
-        (ledger.start if frame.conn.heard[1 - frame.side] else ledger.rest)(session, operation, frame)
+        is_awaited = frame.conn.heard[1 - frame.side] or session.dialogue.shows_answers(frame.number)
+        (ledger.start if is_awaited else ledger.rest)(session, operation, frame)
     return operation
 
 

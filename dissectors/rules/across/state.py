@@ -158,6 +158,11 @@ class Dialogue(Struct, eq=False):
     def whole(self, since: int) -> bool:
         return self.unbroken(0, since) and self.unbroken(1, since)
 
+    def shows_answers(self, since: int) -> bool:
+        """Whether this is a bare dump of a whole conversation, in order: a hello with its ack right behind it."""
+        conn, is_greeted = self.conn, self.terms is not None and self.terms.number - 1 == self.greeted > 0
+        return conn.mixed and is_greeted and not conn.excerpt and since > max(self.lost)
+
     def continuous(self, since: int) -> bool:
         """Whether ids still mean what they did: no session can have been closed and opened again unseen."""
         return self.unbroken(0, since) or self.unbroken(1, since)
