@@ -5,7 +5,7 @@ from dissectors.protocol.catalogue import BY_CODE
 from dissectors.protocol.message import MessageType
 from dissectors.records import Connection, Event, Frame
 from dissectors.rules import declared
-from dissectors.rules.across import ending, handshake, operations, sessions
+from dissectors.rules.across import ending, handshake, lookup, operations, sessions
 from dissectors.rules.across.ledger import Ledger
 from dissectors.rules.across.routes import CONNECTION_STEPS, SESSION_STEPS, ConnectionStep, SessionStep
 from dissectors.rules.across.state import Dialogue
@@ -50,13 +50,13 @@ class Tracker:
             if operation_id:
                 operation = session.by_id.get(operation_id)
                 if operation is None or operation.frame_id != frame.frame_id:
-                    operation = operations.resolve(session, frame, operation)
-            elif frame.frame_id and (operation := operations.resolve_without_id(session, frame)):
+                    operation = lookup.resolve(session, frame, operation)
+            elif frame.frame_id and (operation := lookup.resolve_without_id(session, frame)):
                 frame.op = operation.id
         elif session is None:
             return
         elif frame.frame_id or needs_frame_id:
-            operation = session.by_frame.get(frame.frame_id) or operations.resolve_frame(session, frame)
+            operation = session.by_frame.get(frame.frame_id) or lookup.resolve_frame(session, frame)
             if operation is not None:
                 frame.op = operation.id
         if operation is not None:

@@ -10,6 +10,7 @@ from dissectors.rules.across import (
     caches,
     chat,
     credit,
+    deadlines,
     ending,
     errors,
     handshake,
@@ -18,6 +19,7 @@ from dissectors.rules.across import (
     operations,
     sequences,
     sessions,
+    submits,
 )
 from dissectors.rules.across.sequences import advance
 from dissectors.rules.across.state import Dialogue, Operation, Session
@@ -37,7 +39,7 @@ def _submit(dialogue: Dialogue, frame: Frame) -> None:
         ending.check_still_open(dialogue, frame, dialogue.farewell)
     if session.resume_from:
         sessions.check_resumed_submit(session, frame)
-    operation = operations.submit(session, frame)
+    operation = submits.submit(session, frame)
     if operation.doubtful:
         return
     credit.check_submit(session, frame)
@@ -98,7 +100,7 @@ def _terminal(session: Session, frame: Frame, operation: Operation | None) -> No
         if is_result and frame.meta.applied_budget_policy:
             budgets.check_policy(session, frame, operation)
         if is_result and (operation.abort or operation.stale_after):
-            operations.check_timely(session, frame, operation)
+            deadlines.check_timely(session, frame, operation)
         if is_result and operation.uncached:
             caches.check_result(session, frame, operation)
     if name == "RESULT_DROP_REASON" and frame.meta.drop_reason_code == negotiation.MISMATCH_DROP:
@@ -114,7 +116,7 @@ def _cancel(session: Session, frame: Frame, operation: Operation | None) -> None
 def _schedule(session: Session, frame: Frame, operation: Operation | None) -> None:
     sequences.control(session, frame)
     if operation is not None:
-        operations.schedule(frame, operation)
+        deadlines.schedule(frame, operation)
 
 
 def _trace(session: Session, frame: Frame, operation: Operation | None) -> None:
