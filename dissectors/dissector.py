@@ -6,12 +6,12 @@ from itertools import chain, islice
 from dissectors import text
 from dissectors.analysis import Analysis
 from dissectors.carriers.context import Context
+from dissectors.carriers.decryption.keylog import KeyLog
 from dissectors.carriers.detect import Detector
 from dissectors.carriers.framing import Framer
-from dissectors.carriers.keylog import KeyLog
 from dissectors.carriers.network import Network, Packet
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair, Receiver
-from dissectors.carriers.tcp import Tcp
+from dissectors.carriers.tcp.table import Tcp
 from dissectors.carriers.udp import Udp
 from dissectors.interleave import interleave
 from dissectors.protocol.catalogue import MAGIC

@@ -6,12 +6,12 @@ So both layers get its bytes, and the first to find a frame that it trusts keeps
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from dissectors.carriers.decryption.lock import Lock, Reason
 from dissectors.carriers.framing import Framer
 from dissectors.carriers.http import END_OF_HEAD, OPENING
-from dissectors.carriers.lock import Lock, Reason
 from dissectors.carriers.stream import Ending, Loss, Receiver
-from dissectors.carriers.websocket import WebSocket
-from dissectors.carriers.websocket_frames import is_compressed_message
+from dissectors.carriers.websocket.connection import WebSocket
+from dissectors.carriers.websocket.frames import is_compressed_message
 from dissectors.protocol.catalogue import MAGIC
 from dissectors.rules import capture
 

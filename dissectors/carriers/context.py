@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from dissectors import limits
-from dissectors.carriers.keylog import KeyLog
+from dissectors.carriers.decryption.keylog import KeyLog
 from dissectors.findings import Finding
 from dissectors.records import Connection, Event, EventKind, Outcome, Record
 

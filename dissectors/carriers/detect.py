@@ -8,16 +8,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from dissectors import limits
-from dissectors.carriers import http, websocket_frames
+from dissectors.carriers import http
 from dissectors.carriers.context import NO_STAMP, Context
 from dissectors.carriers.framing import framers
 from dissectors.carriers.stream import Attach, Ending, Loss, Pair, Receiver
+from dissectors.carriers.websocket import frames as websocket_frames
 from dissectors.protocol.catalogue import BY_LEAD, HEADER_SIZE, MAGIC, SIGNATURE, VERSION_MAJOR, WIRE_FORMAT
 from dissectors.records import Connection
 from dissectors.rules import capture
 
 if TYPE_CHECKING:
-    from dissectors.carriers.websocket import WebSocket
+    from dissectors.carriers.websocket.connection import WebSocket
 
 _ENOUGH_TO_TELL = 8
 _KEPT_WHILE_SEARCHING = 32  # so that a mark split between two chunks is found
@@ -64,7 +65,7 @@ def _shows_tls(data: bytes) -> bool:
 
 
 def _start_tls(detector: "Detector") -> Pair:
-    from dissectors.carriers.tls import Tls
+    from dissectors.carriers.tls.connection import Tls
 
     return Tls(detector).receivers()
 
@@ -143,7 +144,7 @@ class Detector:
 
     def websocket(self, attach: Attach) -> "WebSocket":
         """For what follows an upgrade."""
-        from dissectors.carriers.websocket import WebSocket
+        from dissectors.carriers.websocket.connection import WebSocket
 
         socket = WebSocket(self.context, self.conn, _Verdict(self.context, attach))
         if self.insist:

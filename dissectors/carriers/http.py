@@ -12,7 +12,7 @@ from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
 
 if TYPE_CHECKING:
     from dissectors.carriers.detect import Detector
-    from dissectors.carriers.websocket import WebSocket
+    from dissectors.carriers.websocket.connection import WebSocket
 
 OPENING = re.compile(rb"(GET|HEAD|POST|PUT|DELETE|OPTIONS|PATCH|TRACE|CONNECT) |HTTP/1\.")
 _LONGEST_OPENING = 8

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from dissectors import limits
 from dissectors.carriers.context import Context
 from dissectors.carriers.fragments import Fragments
-from dissectors.carriers.tcp import Tcp
-from dissectors.carriers.tcp_half import SYN
+from dissectors.carriers.tcp.half import SYN
+from dissectors.carriers.tcp.table import Tcp
 from dissectors.findings import Rule
 from dissectors.records import EventKind
 from dissectors.rules import capture

@@ -7,7 +7,7 @@ from dissectors.carriers.stream import Ending
 from dissectors.protocol.catalogue import DEFAULT_PORT
 
 if TYPE_CHECKING:
-    from dissectors.carriers.quic import Quic
+    from dissectors.carriers.quic.table import Quic
 
 VERSION_1, VERSION_2 = b"\0\0\0\1", b"\x6b\x33\x43\xcf"
 SMALLEST_PACKET = 21
@@ -24,7 +24,7 @@ class Udp:
             if self._quic is None and (
                 (payload[0] & 0x80 and payload[1:5] in (VERSION_1, VERSION_2)) or _PORT in (key[-4:-2], key[-2:])
             ):
-                from dissectors.carriers.quic import Quic
+                from dissectors.carriers.quic.table import Quic
 
                 self._quic = Quic(self.context)
             if self._quic and self._quic.datagram(key, payload, cut):

@@ -8,7 +8,7 @@ from dissectors.carriers.context import Context
 from dissectors.carriers.detect import Detector, opens_nnrp
 from dissectors.carriers.framing import Framer
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
-from dissectors.carriers.websocket_messages import Messages, frame_length
+from dissectors.carriers.websocket.messages import Messages, frame_length
 from dissectors.dissector import Dissector
 from dissectors.protocol.catalogue import HEADER_SIZE, MAGIC
 from dissectors.records import Connection, Event, Outcome, Record

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from dissectors import limits, text
-from dissectors.carriers.keylog import KeyLog
+from dissectors.carriers.decryption.keylog import KeyLog
 from nnrpdump.errors import Error
 
 _LONGEST_LINE = 1024  # in any encoding

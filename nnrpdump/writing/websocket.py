@@ -2,7 +2,7 @@
 
 import struct
 
-from dissectors.carriers.websocket_frames import BINARY, FINAL, TEXT
+from dissectors.carriers.websocket.frames import BINARY, FINAL, TEXT
 
 _UPGRADE = b"Upgrade: websocket\r\nConnection: Upgrade\r\n"
 # The client's own request is left out, as it may hold credentials. The key and its answer are RFC 6455's example.

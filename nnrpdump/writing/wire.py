@@ -4,7 +4,7 @@ import struct
 from ipaddress import ip_address
 
 from dissectors.carriers.network import ETHERNET, Packet
-from dissectors.carriers.tcp_half import ACK, FIN, RST, SEQ_MASK, SYN
+from dissectors.carriers.tcp.half import ACK, FIN, RST, SEQ_MASK, SYN
 from nnrpdump.writing.containers import PacketWriter
 
 Endpoint = tuple[bytes, int]

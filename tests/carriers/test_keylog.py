@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dissectors import limits
-from dissectors.carriers.keylog import KeyLog
+from dissectors.carriers.decryption.keylog import KeyLog
 from nnrpdump.capture import Capture, Source
 from nnrpdump.errors import Error
 from nnrpdump.sources.keylog import load_keys

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from dissectors.carriers.keylog import KeyLog
+from dissectors.carriers.decryption.keylog import KeyLog
 from dissectors.carriers.network import ETHERNET, NULL, RAW, SLL, SLL2
 from dissectors.encoding import check_frame, encode_record
 from dissectors.json_records import to_json

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.fuzz.targets import FOUND, TARGETS
+from tests.fuzz.targets import TARGETS
 
 MUTANTS = 200
 EDGES = [

@@ -7,9 +7,9 @@ have held a whole stream, or the last bytes of one, which leaves no hole to see.
 from aioquic.quic.rangeset import RangeSet
 
 from dissectors import limits, text
-from dissectors.carriers.quic_content import Content
-from dissectors.carriers.quic_losses import Losses
-from dissectors.carriers.quic_stream import Stream
+from dissectors.carriers.quic.content import Content
+from dissectors.carriers.quic.losses import Losses
+from dissectors.carriers.quic.stream import Stream
 from dissectors.carriers.stream import Ending, Loss
 from dissectors.findings import Finding
 from dissectors.protocol.catalogue import MAGIC

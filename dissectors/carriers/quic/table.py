@@ -5,10 +5,10 @@ from collections import deque
 from dissectors import limits
 from dissectors.carriers.addresses import endpoints, ports, reverse
 from dissectors.carriers.context import Context
-from dissectors.carriers.lock import NO_HANDSHAKE, Reason
-from dissectors.carriers.quic_connection import CLIENT_SIDE, SERVER_SIDE, QuicConnection
-from dissectors.carriers.quic_packets import LONG_HEADER, Kind, LongHeader, PacketKey, long_header
-from dissectors.carriers.quic_sender import Load
+from dissectors.carriers.decryption.lock import NO_HANDSHAKE, Reason
+from dissectors.carriers.quic.connection import CLIENT_SIDE, SERVER_SIDE, QuicConnection
+from dissectors.carriers.quic.packets import LONG_HEADER, Kind, LongHeader, PacketKey, long_header
+from dissectors.carriers.quic.sender import Load
 from dissectors.carriers.stream import Ending
 from dissectors.protocol.catalogue import DEFAULT_PORT
 from dissectors.records import Connection

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dissectors import limits, text
 from dissectors.carriers.context import Context, Stamp
 from dissectors.carriers.stream import Ending, Loss
-from dissectors.carriers.websocket_deflate import Inflater
-from dissectors.carriers.websocket_frames import CLOSE, COMPRESSED, FINAL, OPCODE, TEXT, Header, fault, read_header
-from dissectors.carriers.websocket_hunt import MessageHunt
-from dissectors.carriers.websocket_messages import Messages, frame_length, frame_name
+from dissectors.carriers.websocket.deflate import Inflater
+from dissectors.carriers.websocket.frames import CLOSE, COMPRESSED, FINAL, OPCODE, TEXT, Header, fault, read_header
+from dissectors.carriers.websocket.hunt import MessageHunt
+from dissectors.carriers.websocket.messages import Messages, frame_length, frame_name
 from dissectors.findings import Finding
 from dissectors.protocol.catalogue import HEADER_SIZE, MAGIC
 from dissectors.records import Connection, EventKind, decode_frame

@@ -7,20 +7,28 @@ from typing import TYPE_CHECKING
 from aioquic.quic.packet import QuicErrorCode
 
 from dissectors import text
-from dissectors.carriers.ciphers import TLS_1_3_SUITES, suites_for
 from dissectors.carriers.context import Stamp
-from dissectors.carriers.lock import NO_HANDSHAKE, WRONG_KEY, Lock, Reason, alert_name, failed_handshake, unsupported
-from dissectors.carriers.quic_content import Content
-from dissectors.carriers.quic_frames import RESET_TOKEN_SIZE, reset_token, walk
-from dissectors.carriers.quic_packets import LONG_HEADER, Kind, LongHeader, PacketKey, Version, long_header
-from dissectors.carriers.quic_peer import Peer
+from dissectors.carriers.decryption.ciphers import TLS_1_3_SUITES, suites_for
+from dissectors.carriers.decryption.lock import (
+    NO_HANDSHAKE,
+    WRONG_KEY,
+    Lock,
+    Reason,
+    alert_name,
+    failed_handshake,
+    unsupported,
+)
+from dissectors.carriers.quic.content import Content
+from dissectors.carriers.quic.frames import RESET_TOKEN_SIZE, reset_token, walk
+from dissectors.carriers.quic.packets import LONG_HEADER, Kind, LongHeader, PacketKey, Version, long_header
+from dissectors.carriers.quic.peer import Peer
 from dissectors.carriers.stream import Ending, Loss
 from dissectors.carriers.udp import SMALLEST_PACKET
 from dissectors.records import Connection, Outcome
 from dissectors.rules import capture
 
 if TYPE_CHECKING:
-    from dissectors.carriers.quic import Quic
+    from dissectors.carriers.quic.table import Quic
 
 CLIENT_SIDE, SERVER_SIDE = 0, 1
 _LABELS = {

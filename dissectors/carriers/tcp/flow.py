@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from dissectors.carriers.addresses import reverse
 from dissectors.carriers.context import NO_STAMP, Stamp
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
-from dissectors.carriers.tcp_half import ACK, FIN, RST, SEQ_MASK, SYN, Half, Segment
+from dissectors.carriers.tcp.half import ACK, FIN, RST, SEQ_MASK, SYN, Half, Segment
 from dissectors.protocol.catalogue import TYPES, lead
 from dissectors.records import Connection, Outcome
 
 if TYPE_CHECKING:
-    from dissectors.carriers.tcp import Tcp
+    from dissectors.carriers.tcp.table import Tcp
 
 _EARLY_SEGMENTS = 16  # looked at, when there is no SYN, to find the lowest sequence number
 _NEAR = 1 << 24

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from dissectors import limits
 from dissectors.carriers.context import Stamp
-from dissectors.carriers.lock import NO_HANDSHAKE, WRONG_KEY, Lock, alert_name, failed_handshake
+from dissectors.carriers.decryption.lock import NO_HANDSHAKE, WRONG_KEY, Lock, alert_name, failed_handshake
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
-from dissectors.carriers.tls_direction import Direction
-from dissectors.carriers.tls_records import Records
+from dissectors.carriers.tls.direction import Direction
+from dissectors.carriers.tls.records import Records
 from dissectors.records import Outcome
 
 if TYPE_CHECKING:

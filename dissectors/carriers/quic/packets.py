@@ -13,7 +13,7 @@ from aioquic.quic.packet import decode_packet_number
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from dissectors.carriers.ciphers import AES_128, CHACHA20, NONCE_SIZE, TAG_SIZE, Suite, expand_label
+from dissectors.carriers.decryption.ciphers import AES_128, CHACHA20, NONCE_SIZE, TAG_SIZE, Suite, expand_label
 from dissectors.carriers.udp import VERSION_1, VERSION_2
 
 LONG_HEADER = 0x80

@@ -4,12 +4,12 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING
 
-from dissectors.carriers.lock import Lock
+from dissectors.carriers.decryption.lock import Lock
 from dissectors.carriers.stream import Ending, Loss
-from dissectors.carriers.tls_keys import HANDSHAKE, HEADER_SIZE
+from dissectors.carriers.tls.keys import HANDSHAKE, HEADER_SIZE
 
 if TYPE_CHECKING:
-    from dissectors.carriers.tls_direction import Direction
+    from dissectors.carriers.tls.direction import Direction
 
 LONGEST_RECORD = HEADER_SIZE + (1 << 14) + 2048
 _HEADER = re.compile(rb"[\x14-\x18]\x03[\x00-\x04][\x00-\x48]")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from dissectors import limits
 from dissectors.carriers.context import Stamp
-from dissectors.carriers.websocket_frames import (
+from dissectors.carriers.websocket.frames import (
     CLOSE,
     FINAL,
     LONGEST_HEADER,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dissectors import limits, text
 from dissectors.carriers.context import Context, Stamp
-from dissectors.carriers.handshake import Handshake
+from dissectors.carriers.decryption.handshake import Handshake
 from dissectors.findings import NOTE, WARNING, Rule, Severity
 from dissectors.protocol.catalogue import DEFAULT_PORT
 from dissectors.records import Connection, EventKind

@@ -9,8 +9,8 @@ from dissectors.carriers.context import Context
 from dissectors.carriers.detect import Detector
 from dissectors.carriers.framing import framers
 from dissectors.carriers.stream import Ending
-from dissectors.carriers.tcp_flow import Flow
-from dissectors.carriers.tcp_half import ACK, FIN, HALF_RANGE, RST, SEQ_MASK, SYN, Half, Segment
+from dissectors.carriers.tcp.flow import Flow
+from dissectors.carriers.tcp.half import ACK, FIN, HALF_RANGE, RST, SEQ_MASK, SYN, Half, Segment
 from dissectors.records import Connection
 from dissectors.rules import capture
 

@@ -8,7 +8,7 @@ from dissectors.carriers.stream import IGNORE, Ending, Loss, Receiver
 from dissectors.protocol.catalogue import MAGIC
 
 if TYPE_CHECKING:
-    from dissectors.carriers.tcp_flow import Flow
+    from dissectors.carriers.tcp.flow import Flow
 
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
 SEQ_MASK, HALF_RANGE = 0xFFFFFFFF, 0x80000000

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from dissectors import limits
-from dissectors.carriers.ciphers import TLS_1_2_SUITES, TLS_1_3_SUITES, suites_for
 from dissectors.carriers.context import Stamp
-from dissectors.carriers.handshake import TLS_1_2, TLS_1_3, HandshakeReader
-from dissectors.carriers.lock import NO_HANDSHAKE, WRONG_KEY, Reason, unsupported
+from dissectors.carriers.decryption.ciphers import TLS_1_2_SUITES, TLS_1_3_SUITES, suites_for
+from dissectors.carriers.decryption.handshake import TLS_1_2, TLS_1_3, HandshakeReader
+from dissectors.carriers.decryption.lock import NO_HANDSHAKE, WRONG_KEY, Reason, unsupported
 from dissectors.carriers.stream import Ending, Loss
-from dissectors.carriers.tls_keys import (
+from dissectors.carriers.tls.keys import (
     ALERT,
     APPLICATION_DATA,
     CHANGE_CIPHER_SPEC,
@@ -25,7 +25,7 @@ from dissectors.carriers.tls_keys import (
 from dissectors.rules import capture, framing
 
 if TYPE_CHECKING:
-    from dissectors.carriers.tls import Tls
+    from dissectors.carriers.tls.connection import Tls
 
 _LABELS = ("{}_EARLY_TRAFFIC_SECRET", "{}_HANDSHAKE_TRAFFIC_SECRET", "{}_TRAFFIC_SECRET_0")  # by stage
 _MASTER_SECRET_SIZE = 48

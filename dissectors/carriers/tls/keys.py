@@ -4,7 +4,7 @@ from functools import cached_property
 
 from cryptography.exceptions import InvalidTag
 
-from dissectors.carriers.ciphers import CHACHA20, NONCE_SIZE, TAG_SIZE, Suite, expand_label, key_block
+from dissectors.carriers.decryption.ciphers import CHACHA20, NONCE_SIZE, TAG_SIZE, Suite, expand_label, key_block
 
 HEADER_SIZE = 5
 CHANGE_CIPHER_SPEC, ALERT, HANDSHAKE, APPLICATION_DATA = 20, 21, 22, 23

@@ -3,14 +3,14 @@
 import weakref
 from typing import TYPE_CHECKING
 
-from dissectors.carriers.handshake import HandshakeReader
-from dissectors.carriers.quic_frames import walk
-from dissectors.carriers.quic_packets import Kind, PacketKey
-from dissectors.carriers.quic_sender import Sender
-from dissectors.carriers.quic_stream import Stream
+from dissectors.carriers.decryption.handshake import HandshakeReader
+from dissectors.carriers.quic.frames import walk
+from dissectors.carriers.quic.packets import Kind, PacketKey
+from dissectors.carriers.quic.sender import Sender
+from dissectors.carriers.quic.stream import Stream
 
 if TYPE_CHECKING:
-    from dissectors.carriers.quic_connection import QuicConnection
+    from dissectors.carriers.quic.connection import QuicConnection
 
 _HANDSHAKE_BYTES_HELD = 64 * 1024
 _TOKENS_KEPT = 16

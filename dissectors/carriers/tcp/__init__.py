@@ -1,0 +1,1 @@
+"""TCP as it is captured: resent, reordered, with holes."""

@@ -1,0 +1,1 @@
+"""WebSocket: masked, fragmented and deflated."""
