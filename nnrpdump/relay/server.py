@@ -35,7 +35,7 @@ class Relay:
     """Reads its certificates when built, and forwards inside `with relay.serving(...)`."""
 
     def __init__(self, settings: Settings, rewriter: "Rewriter | None") -> None:
-        self.connections = self.failures = 0
+        self.connections = self.failures = self._open = 0
         self._settings, self._rewriter = settings, rewriter
         self._upstreams = settings.upstream.resolve()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -128,10 +128,11 @@ class Relay:
         source = endpoint(peer) if isinstance(peer, tuple) else None
         who, reset = f"client {source}" if source else "a client", True
         links: list[Link] = [accepted]
+        self._open += 1
         try:
             async with asyncio.timeout(limits.RELAY_CONNECT_SECONDS) as deadline:
                 problem = f"no connection with {who}"
-                if len(self._tasks) > limits.OPEN_CONNECTIONS:
+                if self._open > limits.OPEN_CONNECTIONS:
                     raise Refused(f"more than {limits.OPEN_CONNECTIONS:,} connections are open")
                 request = await self._greet(links)
                 deadline.reschedule(asyncio.get_running_loop().time() + limits.RELAY_CONNECT_SECONDS)
@@ -155,6 +156,7 @@ class Relay:
             self.failures += 1
             self._say(f"{problem}: {_reason(error)}")
         finally:
+            self._open -= 1
             await asyncio.gather(*(link.close(reset=reset) for link in links))
 
     async def _greet(self, links: list[Any]) -> Any:
