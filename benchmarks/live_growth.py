@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from benchmarks.growth import growth
 from benchmarks.measure import NNRPDUMP, Cost, cost_so_far
 from benchmarks.workloads import WORKLOADS, Talk, Workload, interleaved
+from dissectors import limits
 from tests.peers.namespace import Namespace, wait_for_line, why_unavailable
 
 _KINDS = ("stream", "bulk", "churn", "idle", "unanswered")
@@ -23,6 +24,7 @@ _PIECE = 32 * 1024  # fits a socket's buffer, so that one thread can play both e
 
 def _play(workload: Workload, scale: float, port: int, sockets: ExitStack) -> None:
     listener = sockets.enter_context(socket.create_server((_HOST, _SERVER_PORT)))
+    listener.settimeout(limits.RELAY_CONNECT_SECONDS)
 
     def connect(_: int, talk: Talk) -> tuple[list[socket.socket], Talk]:
         ends = [socket.create_connection((_HOST, port)), listener.accept()[0]]
@@ -60,7 +62,10 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     print("| Workload | " + " | ".join(f"`{command}`" for command in _COMMANDS) + " |\n|---|---|---|")
     for kind in _KINDS:
-        cells = [growth(*(_cost(command, WORKLOADS[kind], scale) for scale in (0.1, 1))) for command in _COMMANDS]
+        workload = WORKLOADS[kind]
+        if not workload.closes:
+            workload = workload._replace(connections=limits.OPEN_CONNECTIONS)  # the relay refuses more
+        cells = [growth(*(_cost(command, workload, scale) for scale in (0.1, 1))) for command in _COMMANDS]
         print(f"| {kind} | {' | '.join(cells)} |", flush=True)
 
 

@@ -21,6 +21,7 @@ def main(arguments):
         if len(arguments) != 2 or arguments[0] not in TARGETS or not arguments[1].isdigit():
             sys.exit(f"usage: python -m tests.fuzz.run TARGET SECONDS\ntargets: {' '.join(TARGETS)}")
         name, seconds = arguments
+        FOUND.mkdir(exist_ok=True)
         for index, seed in enumerate(TARGETS[name].seeds()):
             Path(corpus, str(index)).write_bytes(seed)
             TARGETS[name].take(seed)

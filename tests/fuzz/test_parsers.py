@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.fuzz.targets import TARGETS
+from tests.fuzz.targets import FOUND, TARGETS
 
 MUTANTS = 200
 EDGES = [
@@ -38,6 +38,8 @@ def mutated(rng, seeds):
 def test_damaged_samples_raise_nothing_and_some_are_still_read(name):
     target, rng = TARGETS[name], random.Random(name)
     seeds = list(target.seeds())
+    for path in FOUND.glob(f"{name}.*"):
+        target.take(path.read_bytes())
     assert any([target.take(mutated(rng, seeds)) for _ in range(MUTANTS)])  # noqa: C419 - every mutant must run
 
 
