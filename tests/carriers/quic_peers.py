@@ -60,6 +60,16 @@ class Quic:
             self.settle()
         return self
 
+    def answer_at_once(self, turns, own_streams=False):
+        """Each turn leaves before the acknowledgement of the one before is due."""
+        for side, data in turns:
+            self.write(side, data, own_streams)
+            self.ends[side]._loss._pacer.packet_time = None
+            self.deliver(side, [datagram for datagram, _ in self.ends[side].datagrams_to_send(self.now)])
+            if side == S:
+                self.settle()
+        return self.settle()
+
     def write(self, side, data, own_streams=False):
         end, is_alone = self.ends[side], own_streams and data[6] in _OWN_STREAM
         end.send_stream_data(end.get_next_available_stream_id(True) if is_alone else 0, data, is_alone)

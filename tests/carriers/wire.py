@@ -94,6 +94,11 @@ def read(packets, keys=None, step=STEP_NS, **source):
     return Reading([*([Secrets(keys)] if keys else []), stamped(packets, step=step)], **source)
 
 
+def read_live(packets, keys, step=STEP_NS):
+    """A packet at a time, so that records leave as soon as nothing holds them back."""
+    return Reading([Secrets(keys), *([packet] for packet in stamped(packets, step=step))])
+
+
 def without(turns, *indexes):
     return [turn for index, turn in enumerate(turns) if index not in indexes]
 

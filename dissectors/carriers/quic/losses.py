@@ -1,34 +1,48 @@
-"""Which of one peer's QUIC packets the capture lacks.
+"""Which of one peer's QUIC packets the capture lacks, and how early it may have sent them.
 
 A packet number that was not seen is most often a packet that the network lost, or that was never sent. Only when the
-other peer acknowledges it is it the capture's loss.
+other peer acknowledges it is it the capture's loss. As acknowledgements are delayed, that can be after its answer.
 """
 
 from typing import NamedTuple
 
 from aioquic.quic.rangeset import RangeSet
 
-from dissectors.carriers.context import Stamp
+from dissectors.carriers.context import Context, Stamp
 
 _RANGES_KEPT = 256
 
 
 class Lost(NamedTuple):
     numbers: range
-    stamp: Stamp  # just before the packet that acknowledged them, as that can hold their answer too
+    earliest: Stamp  # before anything that can be their answer
+    latest: Stamp  # just before the packet that acknowledged them
+    heard: int  # the other peer's highest packet number that their sender had acknowledged before them
+
+
+class _Skip(NamedTuple):
+    after: int  # the packet that followed a run of unseen ones
+    earliest: Stamp
+    heard: int
 
 
 class Losses:
-    def __init__(self) -> None:
+    def __init__(self, context: Context) -> None:
+        self.context = context
         self.expected = 0  # the number after the highest seen
         self.pending: list[Lost] = []
         self.accounted = 0  # losses below this number have been dealt with
+        self.heard = -1  # the other peer's highest packet number that this one has acknowledged
         self._unseen = RangeSet()  # below `expected`
         self._acknowledged = RangeSet()  # the numbers in `pending`
+        self._highest_acknowledged = -1
+        self._skips: list[_Skip] = []
+        self._answered: Stamp | None = None  # just before the other peer's first data since the latest packet
 
     def is_new(self, number: int) -> bool:
         if number > self.expected:
             self._unseen.add(self.expected, number)
+            self._skips = [*self._skips[-_RANGES_KEPT:], self._skip(number)]
             if len(self._unseen) > _RANGES_KEPT:
                 self._unseen.shift()
         elif number < self.expected:
@@ -36,31 +50,40 @@ class Losses:
                 return False
             self._unseen.subtract(number, number + 1)
             return True
-        self.expected = number + 1
+        self.expected, self._answered = number + 1, None
+        if not self.lacks_any_after(self._highest_acknowledged + 1):
+            self.context.done(self)
         return True
+
+    def may_be_answered(self) -> None:
+        """The other peer sends data. It is held back until the next packet's number shows what came before it."""
+        if self._answered is None:
+            self._answered = self._just_now()
+            self.context.wait(self)
+
+    def expire(self) -> None:
+        """Silence is no sign of a loss."""
 
     def lacks_any_after(self, number: int) -> bool:
         return bool(len(self._unseen)) and self._unseen.stop > number
 
-    def acknowledge(self, first: int, last: int, stamp: Stamp) -> None:
+    def acknowledge(self, first: int, last: int) -> bool:
+        """Whether that shows a new loss."""
+        self._highest_acknowledged = max(self._highest_acknowledged, last)
         if last < self.expected and not self.lacks_any_after(max(first, self.accounted)):
-            return
-        first, news = max(first, self.accounted), RangeSet()
-        for unseen in (*self._unseen, range(self.expected, last + 1)):
-            if (start := max(first, unseen.start)) < (stop := min(last + 1, unseen.stop)):
-                news.add(start, stop)
-        for known in self._acknowledged if len(news) else ():
-            news.subtract(known.start, known.stop)
-        for numbers in list(news)[: _RANGES_KEPT - len(self.pending)]:
-            self._acknowledged.add(numbers.start, numbers.stop)
-            self.pending.append(Lost(numbers, (stamp[0], stamp[1], stamp[2] - 1)))
+            return False
+        return self._note(first, last)
+
+    def suspect(self, others: list[Lost]) -> bool:
+        """Missing packets of the other peer may hold the only acknowledgement of these. Whether that adds any."""
+        return bool(others) and self._note(min(lost.heard for lost in others) + 1, self.expected - 1)
 
     def turn_up(self, number: int) -> Lost | None:
         """For a packet that the capture holds after its acknowledgement."""
         for index, lost in enumerate(self.pending):
             if number in lost.numbers:
                 rest = range(lost.numbers.start, number), range(number + 1, lost.numbers.stop)
-                self.pending[index : index + 1] = [Lost(numbers, lost.stamp) for numbers in rest if numbers]
+                self.pending[index : index + 1] = [lost._replace(numbers=numbers) for numbers in rest if numbers]
                 return lost
         return None
 
@@ -73,3 +96,24 @@ class Losses:
         if taken:
             self.accounted = taken[-1].numbers.stop
         return taken
+
+    def _note(self, first: int, last: int) -> bool:
+        first, news = max(first, self.accounted), RangeSet()
+        for unseen in (*self._unseen, range(self.expected, last + 1)):
+            if (start := max(first, unseen.start)) < (stop := min(last + 1, unseen.stop)):
+                news.add(start, stop)
+        for known in self._acknowledged if len(news) else ():
+            news.subtract(known.start, known.stop)
+        noted, now = list(news)[: max(0, _RANGES_KEPT - len(self.pending))], self._just_now()
+        for numbers in noted:
+            self._acknowledged.add(numbers.start, numbers.stop)
+            skip = next((each for each in self._skips if each.after > numbers.start), self._skip(numbers.stop))
+            self.pending.append(Lost(numbers, skip.earliest, now, skip.heard))
+        return bool(noted)
+
+    def _skip(self, after: int) -> _Skip:
+        return _Skip(after, self._answered or self._just_now(), self.heard)
+
+    def _just_now(self) -> Stamp:
+        context = self.context
+        return context.time, context.packet, context.order - 1

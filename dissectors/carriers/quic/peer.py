@@ -43,6 +43,7 @@ class Peer:
         connection = self.connection
         if self._level or connection.lock.closed:
             return
+        self._may_answer()
         self.sender.stream(stream_id, offset, data, fin)
         if fin and not stream_id and connection.hangup is None:
             connection.hangup = "closed", self.side, connection.context.stamp()
@@ -53,11 +54,20 @@ class Peer:
 
     def datagram(self, data: bytes) -> None:
         if not (self._level or self.connection.lock.closed):
+            self._may_answer()
             self.sender.datagram(data)
 
     def acknowledged(self, first: int, last: int) -> None:
-        if not (self._level or self.connection.lock.closed):
-            self.connection.peers[1 - self.side].sender.acknowledged(first, last)
+        if self._level or self.connection.lock.closed:
+            return
+        own, other = self.sender, self._other
+        own.losses.heard = max(own.losses.heard, last)
+        if other.acknowledged(first, last):
+            # In a run of missing packets each acknowledges the one before, and only the last is acknowledged again.
+            while own.losses.suspect(other.losses.pending) and other.losses.suspect(own.losses.pending):
+                pass
+            other.await_missing()
+            own.await_missing()
 
     def crypto(self, offset: int, data: bytes) -> None:
         if self._level is None:
@@ -76,3 +86,12 @@ class Peer:
     def close(self, code: int, by_application: bool, reason: bytes) -> None:
         if not self.connection.lock.closed:
             self.connection.peer_closed(self.side, code, by_application, reason)
+
+    @property
+    def _other(self) -> Sender:
+        return self.connection.peers[1 - self.side].sender
+
+    def _may_answer(self) -> None:
+        other = self._other
+        if other.conn.heard[other.side]:
+            other.losses.may_be_answered()

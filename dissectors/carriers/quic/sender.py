@@ -30,7 +30,7 @@ class Load:
 class Sender:
     def __init__(self, content: Content, side: int, load: Load) -> None:
         self.content, self.context, self.conn, self.side, self.load = content, content.context, content.conn, side, load
-        self.losses = Losses()
+        self.losses = Losses(self.context)
         self.loss = Loss.MISSED
         self.streams: dict[int, Stream] = {}
         self._holding: dict[int, Stream] = {}  # those that wait for bytes
@@ -46,15 +46,21 @@ class Sender:
         if not losses.is_new(number):
             return False
         if losses.pending and (lost := losses.turn_up(number)):
-            self.context.order = min(self.context.order, lost.stamp[2])
+            self.context.order = min(self.context.order, lost.latest[2])
             self._review()
         return True
 
-    def acknowledged(self, first: int, last: int) -> None:
-        if self.conn.heard[self.side]:
-            self.losses.acknowledge(first, last, self.context.stamp())
-            if self.losses.pending:
-                self.context.wait(self)
+    def acknowledged(self, first: int, last: int) -> bool:
+        """Whether that shows the capture to lack packets."""
+        return self.conn.heard[self.side] and self.losses.acknowledge(first, last)
+
+    def await_missing(self) -> None:
+        """Packets that the capture lacks may yet turn up. Until then, holds back whatever can be their answer."""
+        if self.losses.pending:
+            self.context.wait(self)
+            wait = self.context.waits[self]
+            order = min(wait.order, *(lost.earliest[2] for lost in self.losses.pending))
+            self.context.waits[self] = wait._replace(order=order)
 
     def stream(self, stream_id: int, offset: int, data: bytes, fin: bool) -> None:
         stream = self.streams.get(stream_id) or self._open(stream_id)
@@ -89,7 +95,9 @@ class Sender:
             receiver.end(Ending.CLOSED)
 
     def expire(self) -> None:
-        if self.losses.pending or not self.conn.heard[1 - self.side]:
+        # A hole shows only once its stream goes on, which can be long after the loss was dealt with.
+        follows_loss = any(stream.last_packet < self.losses.accounted - 1 for stream in self._holding.values())
+        if self.losses.pending or follows_loss or not self.conn.heard[1 - self.side]:
             self._account_for_losses()
         elif any(not stream.was_reset for stream in self._holding.values()):
             self.conn.ordered = False  # output goes on while the hole stays open for a resend
@@ -102,6 +110,7 @@ class Sender:
         for stream_id, stream in list(self.streams.items()):
             self._end(stream_id, Ending.RESET if stream.was_reset else ending)
         self.context.done(self)
+        self.context.done(self.losses)
 
     def _account_for_losses(self) -> None:
         unexplained = self.losses.take()
@@ -113,13 +122,13 @@ class Sender:
                 # With several streams, the earlier of these packets are as likely to have been another's.
                 causes = causes if self.conn.one_stream else causes[-1:]
                 unexplained = [lost for lost in unexplained if lost not in causes]
-                stream.skip_hole(self.loss, causes[0].stamp if causes else None)
+                stream.skip_hole(self.loss, causes[0].earliest if causes else None)
             self.load.held_bytes += stream.held_bytes
             self._advance(stream_id, stream)
         now, harmless_below = self.context.stamp(), self._carried_on_from() if unexplained else 0
         for lost in unexplained:
             if lost.numbers.start > harmless_below:
-                self.context.restore(lost.stamp)
+                self.context.restore(lost.earliest)
                 self._report(lost.numbers.stop - lost.numbers.start)
         self.context.restore(now)
 
@@ -134,7 +143,7 @@ class Sender:
     def _report(self, count: int) -> None:
         packets, is_cut = text.plural(count, "QUIC packet"), self.loss is Loss.CUT
         lacks, rule = ("cuts short", capture.CUT) if is_cut else ("lacks", capture.GAP)
-        finding = rule.finding(f"the capture {lacks} {packets} that the peer acknowledged; frames may be missing")
+        finding = rule.finding(f"the capture {lacks} {packets}; frames may be missing")
         self._event("cut" if is_cut else "gap", f"{packets} missing", finding)
 
     def _open(self, stream_id: int) -> Stream | None:
