@@ -216,3 +216,29 @@ def test_too_much_behind_a_hole_gives_the_hole_up_and_says_so(monkeypatch):
     found = records(without(segments(TALK), b"word 1"))
     assert len(frames_of(found)) == len(TALK) - 1
     assert sorted(rules_of(found)) == ["capture.gap", "capture.limit"]
+
+
+def skewed(parts, late_side, places):
+    """As when each direction has a tap of its own, and one's clock is behind."""
+    order = sorted(range(len(parts)), key=lambda at: at + places * (parts[at].side == late_side))
+    return [parts[at] for at in order]
+
+
+@pytest.mark.parametrize("late_side", [C, S])
+@pytest.mark.parametrize("places", [3, 12, 45])
+def test_a_direction_that_is_recorded_late_keeps_its_place_in_the_conversation(late_side, places):
+    found = records(skewed(segments(TALK, 20), late_side, places), batch=1)
+    assert [(C if each.sender == "client" else S, each.raw) for each in frames_of(found)] == TALK
+    assert rules_of(found) == []
+
+
+def test_a_direction_that_is_recorded_very_late_is_not_blamed_for_the_order():
+    found = records(skewed(segments(TALK, 1), S, 1100), batch=1)
+    assert by_side(sent(found)) == by_side(TALK)
+    assert [finding for each in found for finding in each.findings if finding.severity == "error"] == []
+
+
+def test_a_lost_syn_ack_and_swapped_answers_lose_nothing():
+    syn, _, _, hello, hello_ack, opening, opened, *rest = segments(TALK)
+    found = records([syn, hello, opening, opened, hello_ack, *rest])
+    assert (sent(found), rules_of(found)) == (TALK, [])

@@ -17,7 +17,8 @@ from dissectors.records import Connection, Outcome
 if TYPE_CHECKING:
     from dissectors.carriers.tcp.table import Tcp
 
-_EARLY_SEGMENTS = 16  # looked at, when there is no SYN, to find the lowest sequence number
+_EARLY_SEGMENTS = 16  # looked at, when the handshake is not all there, to find the lowest sequence number
+_ONE_WAY_SEGMENTS = 512  # by which one direction's tap may be ahead of the other's
 _NEAR = 1 << 24
 _STEP = 2**-20  # orders what one packet releases
 _HELLO = lead(TYPES["CLIENT_HELLO"])
@@ -63,8 +64,8 @@ class Flow:
 
     def segment(self, half: Half, segment: Segment) -> None:
         self.last = segment.stamp
-        if not self.described:
-            self.conn.heard[half.side] = True
+        if not (self.conn.heard[half.side] or self.described):
+            self._hear(half, segment)
         if segment.flags & SYN:
             self._synchronise(half, segment)
             segment = segment._replace(seq=segment.seq + 1)
@@ -72,9 +73,9 @@ class Flow:
             self._take(half, segment)
         else:
             self.early.append((half, segment))
-            if segment.flags & SYN or len(self.early) >= _EARLY_SEGMENTS:
+            if self._may_begin(segment, len(self.early)):
                 self._begin()
-            elif segment.payload or segment.flags & (FIN | RST):
+            elif segment.payload or segment.flags & (FIN | RST) or len(self.early) >= _EARLY_SEGMENTS:
                 self.context.wait(self)
         self.context.restore(segment.stamp)
         self._review()
@@ -115,6 +116,23 @@ class Flow:
         """Frees a retired flow now. The cycle collector runs too seldom to keep memory flat."""
         for half in self.halves:
             del half.peer, half.flow, half.receiver
+
+    def _hear(self, half: Half, first: Segment) -> None:
+        self.conn.heard[half.side] = True
+        # The flow seemed one-way, so answers to these bytes have gone ahead of them.
+        if half.acked is not None and 1 < (half.acked - first.seq) & SEQ_MASK < _NEAR:
+            self.conn.ordered = False
+
+    def _may_begin(self, latest: Segment, count: int) -> bool:
+        """Half a handshake is not enough: the other direction may be recorded late, or out of order."""
+        first, second = self.halves
+        if not (first.started or second.started):
+            return count >= _EARLY_SEGMENTS
+        if self.described or latest.flags & RST:
+            return True
+        if not all(self.conn.heard):
+            return bool(latest.flags & FIN) or count >= _ONE_WAY_SEGMENTS
+        return (first.started and second.started) or count >= _EARLY_SEGMENTS
 
     def _synchronise(self, half: Half, segment: Segment) -> None:
         if half.isn is None and not half.started:
