@@ -7,7 +7,7 @@ from dissectors import text
 from dissectors.analysis import Analysis
 from dissectors.carriers.context import Context
 from dissectors.carriers.decryption.keylog import KeyLog
-from dissectors.carriers.detect import Detector
+from dissectors.carriers.detect import CUT_OFF, Detector
 from dissectors.carriers.framing import Framer
 from dissectors.carriers.network import Network, Packet
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair, Receiver
@@ -51,7 +51,7 @@ class Dissector:
         context.expire_all()
         for conclude in context.at_finish:
             conclude()
-        too_short = [(self.network.unreadable, "packet"), (context.others["cut-off TCP connection"], "connection")]
+        too_short = [(self.network.unreadable, "packet"), (context.others[CUT_OFF], "connection")]
         if what := " and ".join(text.plural(count, noun) for count, noun in too_short if count):
             finding = capture.CUT.finding(f"the snap length left too little of {what} to tell what they carry")
             context.event("cut", None, None, "packets cut short", finding)

@@ -20,6 +20,7 @@ from dissectors.rules import capture
 if TYPE_CHECKING:
     from dissectors.carriers.websocket.connection import WebSocket
 
+CUT_OFF = "cut-off TCP connection"  # the snap length left too little to tell what it carries
 _ENOUGH_TO_TELL = 8
 _KEPT_WHILE_SEARCHING = 32  # so that a mark split between two chunks is found
 _KEPT_FOR_THE_PEERS_ANSWER = 4096
@@ -108,16 +109,17 @@ class _Side:
 class _Verdict:
     """Hears once whether a WebSocket carries NNRP, and then lets go of the layer that led to it."""
 
-    __slots__ = ("attach", "context")
+    __slots__ = ("attach", "context", "socket")
+    socket: "WebSocket"
 
     def __init__(self, context: Context, attach: Attach) -> None:
         self.context, self.attach = context, attach
 
     def __call__(self, is_nnrp: bool) -> None:
         if not is_nnrp:
-            self.context.others["other WebSocket connection"] += 1
+            self.context.others[CUT_OFF if self.socket.is_cut_off else "other WebSocket connection"] += 1
             self.attach(None)
-        del self.attach
+        del self.attach, self.socket
 
 
 class Detector:
@@ -146,7 +148,8 @@ class Detector:
         """For what follows an upgrade."""
         from dissectors.carriers.websocket.connection import WebSocket
 
-        socket = WebSocket(self.context, self.conn, _Verdict(self.context, attach))
+        verdict = _Verdict(self.context, attach)
+        socket = verdict.socket = WebSocket(self.context, self.conn, verdict)
         if self.insist:
             socket.decide(True)
         return socket

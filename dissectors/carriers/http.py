@@ -18,6 +18,7 @@ OPENING = re.compile(rb"(GET|HEAD|POST|PUT|DELETE|OPTIONS|PATCH|TRACE|CONNECT) |
 _LONGEST_OPENING = 8
 END_OF_HEAD = re.compile(rb"\n\r?\n")
 _STATUS = re.compile(rb"http/1\.\d +(\d{3})(.*)")
+_PART_OF_AN_UPGRADE = re.compile(rb"\AHTTP/1\.\d +101|\nupgrade: *websocket|\nsec-websocket-", re.IGNORECASE)
 _CHUNK_SIZE = re.compile(rb"\s*([0-9a-fA-F]{1,16})[^\n]*\n")
 _LONGEST_CHUNK_LINE = 256
 _PIPELINED = 256
@@ -126,6 +127,8 @@ class _Direction:
         elif size is not None and size <= self._body_left:
             self._body_left -= size
         else:
+            if self.http.inner is None and _PART_OF_AN_UPGRADE.search(self._buffer):
+                self.http.proposed, self.http.deflate = b"websocket", None
             self.loss = loss
             self.recover()
 

@@ -13,7 +13,8 @@ from dissectors.dissector import Dissector
 from dissectors.records import Connection
 from tests.carriers.websocket_peers import NO_TAKEOVER, Peers, websocket
 from tests.carriers.wire import pieces, read, sent_by, talk, tcp, without
-from tests.support import C, S, frame, frames_of
+from tests.core.packets import packets, segments
+from tests.support import C, S, frame, frames_of, rules_of
 
 TALK = talk()
 LONG = talk(text=random.Random(1).randbytes(1500).hex().encode())
@@ -297,3 +298,19 @@ def test_losses_invent_no_frame_nor_framing_fault(rng, deflate, fragment):
     got = read(tcp(turns, size, lose=rng.sample(range(count), 3), first=rng.choice([None, rng.randrange(count)])))
     assert set(got.turns) <= set(TALK)
     assert not any(rule.startswith(("frame.", "websocket.")) for rule in got.rules)
+
+
+@pytest.mark.parametrize("deflate", [None, NO_TAKEOVER], ids=str)
+def test_both_halves_of_the_upgrade_lose_their_ends(deflate):
+    turns = websocket(TALK, deflate)
+    got = read(tcp(turns, 30, lose={segment_of(turns, 1, 30) - 1, segment_of(turns, 2, 30) - 1}))
+    assert (got.turns, set(got.losses)) == (TALK, {"capture.gap"})
+
+
+def test_an_upgrade_whose_messages_are_all_cut_off_is_not_taken_for_other_traffic():
+    parts = segments(websocket([(C, TALK[0][1])], NO_TAKEOVER))
+    whole = packets(parts)
+    time, link, data, length = whole[5]
+    dissector = Dissector()
+    dissector.feed([*whole[:5], (time, link, data[:58], length), *whole[6:]])
+    assert rules_of(dissector.finish()) == ["capture.cut"]

@@ -30,8 +30,15 @@ class WebSocket:
         self.deflate: bool | None = None  # None if the upgrade's answer was not seen
         self.seems_compressed = False
         self.is_nnrp: bool | None = None
+        self.was_cut = False
+        self._has_strangers = False
         self.sides = _Direction(self, 0), _Direction(self, 1)
         self._postponed: list[tuple[Stamp, Callable[[], object]]] = []  # what matters only if NNRP turns up
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the snap length left no message to tell by."""
+        return self.was_cut and not self._has_strangers
 
     def decide(self, is_nnrp: bool) -> None:
         if self.is_nnrp is not None:
@@ -58,6 +65,7 @@ class WebSocket:
             self._postponed.append((self.context.stamp(), action))
 
     def stranger(self, action: Callable[[], object], size: int) -> None:
+        self._has_strangers = True
         self.if_nnrp(action)
         if len(self._postponed) >= _STRANGE_MESSAGES or size > _STRANGE_BYTES:
             self.decide(False)
@@ -105,6 +113,7 @@ class _Direction:
 
     def gap(self, size: int | None, loss: Loss) -> None:
         self._resolve(ended=True)
+        self.socket.was_cut |= loss is Loss.CUT
         frame = self._frame
         within = frame is not None and size is not None and size <= self._left
         is_control = frame is not None and frame.bits & OPCODE >= CLOSE
