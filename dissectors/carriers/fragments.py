@@ -1,42 +1,59 @@
 """Puts fragmented IP packets together again."""
 
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
 from dissectors import limits
 
-_LARGEST_PACKET = 0xFFFF
+_MOST_HELD = 4 * 0xFFFF
+_STALE_AFTER_PACKETS = 16_384  # IPv4's ids come round after 65,536, and old pieces must not join a new packet
+
+
+class Payload(NamedTuple):
+    length: int  # on the wire
+    data: bytes  # as much of its start as the snap length left
+
+
+@dataclass(slots=True)
+class _Unfinished:
+    since: int
+    pieces: dict[int, Payload] = field(default_factory=dict)
+    held: int = 0
+    length: int | None = None
+
+    def join(self) -> Payload | None:
+        if self.length is None or self.held < self.length:
+            return None
+        data, reached = bytearray(), 0
+        for start, piece in sorted(self.pieces.items()):
+            if start > reached:
+                return None
+            reached = max(reached, start + piece.length)
+            if start <= len(data):
+                data += piece.data[len(data) - start :]
+        return Payload(self.length, bytes(data[: self.length]))
 
 
 class Fragments:
     """A packet that never completes is dropped in time; the layer above then sees its bytes as missing."""
 
     def __init__(self) -> None:
-        self._pieces: dict[bytes, dict[int, bytes]] = {}
-        self._lengths: dict[bytes, int] = {}
-        self._held: dict[bytes, int] = {}
+        self._unfinished: dict[bytes, _Unfinished] = {}
 
-    def add(self, key: bytes, offset: int, more: bool, data: bytes) -> bytes | None:
-        """The whole payload, once this piece completes it."""
-        if key not in self._pieces and len(self._pieces) >= limits.FRAGMENTED_PACKETS:
-            self._forget(next(iter(self._pieces)))
-        pieces = self._pieces.setdefault(key, {})
-        held = self._held[key] = self._held.get(key, 0) + len(data)
-        pieces[offset] = max(data, pieces.get(offset, b""), key=len)
+    def add(self, key: bytes, offset: int, more: bool, piece: Payload, number: int) -> Payload | None:
+        """The whole payload, once this piece, from the packet of this number, completes it."""
+        table = self._unfinished
+        if key in table and number - table[key].since > _STALE_AFTER_PACKETS:
+            del table[key]
+        if key not in table:
+            if len(table) >= limits.FRAGMENTED_PACKETS:
+                del table[next(iter(table))]
+            table[key] = _Unfinished(number)
+        packet = table[key]
+        packet.held += piece.length
+        packet.pieces[offset] = max(piece, packet.pieces.get(offset, piece))
         if not more:
-            self._lengths[key] = offset + len(data)
-        if held < self._lengths.get(key, held + 1):
-            if held > 4 * _LARGEST_PACKET:
-                self._forget(key)
-            return None
-        whole = bytearray()
-        for start, piece in sorted(pieces.items()):
-            if start > len(whole):
-                if held > 4 * _LARGEST_PACKET:
-                    self._forget(key)
-                return None
-            whole += piece[len(whole) - start :]
-        length = self._lengths[key]
-        self._forget(key)
-        return bytes(whole[:length])
-
-    def _forget(self, key: bytes) -> None:
-        for table in (self._pieces, self._lengths, self._held):
-            table.pop(key, None)
+            packet.length = offset + piece.length
+        if (whole := packet.join()) or packet.held > _MOST_HELD:
+            del table[key]
+        return whole

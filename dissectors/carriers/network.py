@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from dissectors import limits
 from dissectors.carriers.context import Context
-from dissectors.carriers.fragments import Fragments
+from dissectors.carriers.fragments import Fragments, Payload
 from dissectors.carriers.tcp.half import SYN
 from dissectors.carriers.tcp.table import Tcp
 from dissectors.findings import Rule
@@ -103,8 +103,8 @@ class Network:
             end = min(end, at + total) if total else end
             at += max(20, (first & 15) * 4)
             if fragment & 0x3FFF:
-                key = addresses + identity + bytes([protocol])
-                self._fragment(key, (fragment & 0x1FFF) * 8, fragment & 0x2000, addresses, protocol, data[at:end])
+                key, piece = addresses + identity + bytes([protocol]), Payload(max(0, end - at), data[at:end])
+                self._fragment(key, (fragment & 0x1FFF) * 8, fragment & 0x2000, addresses, protocol, piece)
             else:
                 self._transport(addresses, protocol, data, at, end)
         elif data[at] >> 4 != 6:
@@ -113,10 +113,10 @@ class Network:
             length, protocol, addresses = _ipv6(data, at)
             self._transport(addresses, protocol, data, at + 40, min(end, at + 40 + length) if length else end)
 
-    def _fragment(self, key: bytes, offset: int, more: int, addresses: bytes, protocol: int, piece: bytes) -> None:
-        whole = self._fragments.add(key, offset, bool(more), piece)
+    def _fragment(self, key: bytes, offset: int, more: int, addresses: bytes, protocol: int, piece: Payload) -> None:
+        whole = self._fragments.add(key, offset, bool(more), piece, self.context.packet or 0)
         if whole and self._may_go_deeper():
-            self._transport(addresses, protocol, whole, 0, len(whole))
+            self._transport(addresses, protocol, whole.data, 0, whole.length)
 
     def _transport(self, addresses: bytes, protocol: int, data: bytes, at: int, end: int) -> None:
         while protocol in _IPV6_OPTIONS or protocol == _AUTHENTICATION:
@@ -134,7 +134,8 @@ class Network:
             self._udp(addresses, data, at, end)
         elif protocol == _FRAGMENT:
             position, key = _u16(data, at + 2)[0], addresses + data[at + 4 : at + 8]
-            self._fragment(key, position & 0xFFF8, position & 1, addresses, data[at], data[at + 8 : end])
+            piece = Payload(end - at - 8, data[at + 8 : end])
+            self._fragment(key, position & 0xFFF8, position & 1, addresses, data[at], piece)
         elif not self._may_go_deeper():
             return
         elif protocol == _GRE:

@@ -82,6 +82,23 @@ def test_a_lost_fragment_is_a_gap():
     assert (len(frames_of(found)), rules_of(found)) == (len(TALK) - 1, ["capture.gap"])
 
 
+@pytest.mark.parametrize("name", ["IPv4 fragments", "IPv6 fragments"])
+def test_fragments_that_the_snap_length_cut_are_a_cut(name):
+    whole = wrapped(name)
+    longest = max(range(len(whole)), key=lambda at: (whole[at][2].count(b"x"), at))
+    time, link, data, length = whole[longest]
+    found = dissected([*whole[:longest], (time, link, data[:-5], length), *whole[longest + 1 :]])
+    assert (len(frames_of(found)), rules_of(found)) == (len(TALK) - 1, ["capture.cut"])
+
+
+def test_a_leftover_fragment_does_not_join_a_much_later_packet_with_its_id():
+    hello = segments(TALK)[3]
+    leftover = bytes(fragment(v4(hello._replace(data=b"?" * len(hello.data)), id=hello.seq), 64)[0])
+    others = [(0, 1, bytes(60), 60)] * 65_535
+    found = dissected([(0, 101, leftover, len(leftover)), *others, *wrapped("IPv4 fragments")])
+    assert (sent(found), rules_of(found)) == (TALK, [])
+
+
 def test_an_unknown_link_type_is_reported_once():
     assert rules_of(dissected([(0, 231, b"dbus", 4)] * 3)) == ["capture.unsupported"]
 
