@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
 from dissectors import limits
+from nnrpdump.errors import Error
 from nnrpdump.sources.items import Damaged
 
 if TYPE_CHECKING:
@@ -22,8 +23,8 @@ _MAGIC_SIZE = 6
 class ChunkReader:
     """Iterates over chunks. An empty one means that a pipe has gone quiet."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._fd = file.fileno()
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self._fd, self._name = file.fileno(), name
         status = os.fstat(self._fd)
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
         self.position = 0
@@ -42,7 +43,11 @@ class ChunkReader:
         while True:
             if can_pause and not select.select([self._fd], [], [], _QUIET_SECONDS)[0]:
                 yield b""
-            if not (chunk := os.read(self._fd, _CHUNK)):
+            try:
+                chunk = os.read(self._fd, _CHUNK)
+            except OSError as error:
+                raise Error(f"cannot read {self._name}: {error.strerror}") from None
+            if not chunk:
                 return
             self.position += len(chunk)
             yield chunk
@@ -53,6 +58,8 @@ class ChunkReader:
             try:
                 # `read` would lose the bytes before a cut along with the error.
                 chunk = inflated.read1(_CHUNK)
+            except Error:
+                raise
             except EOFError:
                 raise Damaged("ends inside its compressed data") from None
             except Exception as error:  # each codec has error types of its own

@@ -1,10 +1,11 @@
 """Reads files of any supported form. The content tells the form; the name is never looked at."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
-from os.path import getsize, isfile
+from os.path import isfile
 from typing import BinaryIO
 
 from dissectors import limits, text
@@ -25,19 +26,21 @@ def read_files(paths: Sequence[str], progress: Progress | None = None) -> Iterat
     """Several files are one capture, read in the order of their first packets: `cap10` sorts before `cap2`."""
     if len(paths) > 1 and all(map(isfile, paths)):
         starts = {path: start for path in paths if (start := _start_time(path)) is not None}
-        if all(path in starts or _is_empty(path) for path in paths):
-            paths = sorted(paths, key=lambda path: starts.get(path, 0))
+        if all(path in starts for path in paths):
+            paths = sorted(paths, key=starts.__getitem__)
     for path in paths:
-        # A rotation that was stopped can leave its last file empty.
-        if len(paths) == 1 or not _is_empty(path):
-            yield from read_file(path, progress)
+        yield from read_file(path, progress, alone=len(paths) == 1)
 
 
-def read_file(path: str, progress: Progress | None = None) -> Iterator[Item]:
+def read_file(path: str, progress: Progress | None = None, *, alone: bool = True) -> Iterator[Item]:
+    """Unless it is `alone`, a file may be empty or cut before its first byte, as a stopped rotation leaves its last."""
     with _open(path) as file:
-        reader, reported, recognised = ChunkReader(file), 0, False
+        reader, reported, recognised = ChunkReader(file, _name(path)), 0, False
         try:
-            items = _recognise(_name(path), iter(reader))
+            chunks = iter(reader)
+            if not (start := take(chunks, 8)) and not alone:
+                return
+            items = _recognise(_name(path), start, chunks)
             recognised = True
             for item in items:
                 yield item
@@ -45,7 +48,7 @@ def read_file(path: str, progress: Progress | None = None) -> Iterator[Item]:
                     progress(reader.position - reported)
                     reported = reader.position
         except Damaged as damage:
-            if not recognised:
+            if alone and not recognised:
                 raise Error(f"{_name(path)} {damage}") from None
             yield damage_fault(path, damage)
 
@@ -53,7 +56,7 @@ def read_file(path: str, progress: Progress | None = None) -> Iterator[Item]:
 def read_stream(path: str, faults: list[Fault]) -> Iterator[bytes]:
     """One direction's bytes, raw or as hex. They may be anything, since a peer's very first bytes can be wrong."""
     with _open(path) as file:
-        chunks = iter(ChunkReader(file))
+        chunks = iter(ChunkReader(file, _name(path)))
         try:
             start = take(chunks, 8)
             if start[:4] in pcap.MAGICS or start.startswith(pcapng.MAGIC):
@@ -87,8 +90,7 @@ def _open(path: str) -> AbstractContextManager[BinaryIO]:
         raise Error(f"cannot read {_name(path)}: {error.strerror}") from None
 
 
-def _recognise(name: str, chunks: Iterator[bytes]) -> Iterator[Item]:
-    start = take(chunks, 8)
+def _recognise(name: str, start: bytes, chunks: Iterator[bytes]) -> Iterator[Item]:
     if not start:
         raise Error(f"{name} is empty")
     if start[:4] in pcap.MAGICS:
@@ -127,16 +129,13 @@ def _read_hex(name: str, start: bytes, chunks: Iterator[bytes]) -> Iterator[Item
     return hexdump.read(name, data)
 
 
-def _is_empty(path: str) -> bool:
-    return isfile(path) and not getsize(path)
-
-
-def _start_time(path: str) -> int | None:
-    if _is_empty(path):
-        return None
-    for item in read_file(path):
+def _start_time(path: str) -> float | None:
+    """None for bytes without a clock. A file that is cut before its first packet was the last to be written."""
+    for item in read_file(path, alone=False):
         if isinstance(item, Dump | Conversation):
             return None
+        if isinstance(item, Fault):
+            return math.inf
         if isinstance(item, list) and item:
             return item[0][0]
     return 0

@@ -1,7 +1,7 @@
 """Reads classic pcap."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from dissectors import limits
 from dissectors.carriers.network import Packet
@@ -17,6 +17,13 @@ _LINK_TYPE_BITS = 0xFFFF  # the upper bits describe the frame check sequence
 
 
 def read(data: bytes, chunks: Iterator[bytes]) -> Iterator[list[Packet]]:
+    """Also files that were joined end to end, as by `zcat run*.pcap.gz`."""
+    while data:
+        data = yield from _read_one(data, chunks)
+
+
+def _read_one(data: bytes, chunks: Iterator[bytes]) -> Generator[list[Packet], None, bytes]:
+    """Returns the start of the file that follows, if one does."""
     data = take(chunks, _FILE_HEADER, data)
     if len(data) < _FILE_HEADER:
         raise Damaged("ends inside its file header")
@@ -37,6 +44,9 @@ def read(data: bytes, chunks: Iterator[bytes]) -> Iterator[list[Packet]]:
         if captured > limits.PACKET_BYTES:
             raise Damaged(f"has a record of {captured:,} bytes, so it is damaged from there on")
         if not (captured or wire_length):
+            # A file header has zeros where a record has its lengths.
+            if data[at : at + 4] in MAGICS:
+                return data[at:]
             raise Damaged("has zeros where a record should be, so it is damaged from there on")
         while (chunk := next(chunks, None)) == b"":
             yield []
@@ -45,5 +55,5 @@ def read(data: bytes, chunks: Iterator[bytes]) -> Iterator[list[Packet]]:
                 yield [(seconds * 1_000_000_000 + ticks * tick, link, data[start:], max(wire_length, captured))]
             if at < size:
                 raise Damaged("ends inside a packet record")
-            return
+            return b""
         data, at = take(chunks, header + captured if start <= size else 0, data[at:] + chunk), 0

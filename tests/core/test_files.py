@@ -173,3 +173,20 @@ def test_a_damaged_file_gives_records_or_a_clear_error(tmp_path_factory, content
         assert len(frames_of(Capture(Source([str(path)])))) <= len(TALK)
     except Error as error:
         assert "\n" not in str(error)
+
+
+def test_pcap_files_that_were_joined_end_to_end_are_one_capture(read):
+    found = read(pcap_of(PARTS[:6]) + pcap_of([]) + pcap_of(PARTS[6:], order=">"))
+    assert (sent(found), rules_of(found)) == (TALK, [])
+
+
+@pytest.mark.parametrize(("last", "rules"), [(gzip.compress(b""), []), (zstd.compress(PCAP)[:40], ["capture.cut"])])
+def test_a_last_file_with_nothing_to_read_does_not_cost_the_others(read, last, rules):
+    found = read(last, PCAP)
+    assert (sent(found), rules_of(found)) == (TALK, rules)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file that opens but cannot be read")
+def test_a_failing_read_names_its_file():
+    with pytest.raises(Error, match="cannot read /proc/self/mem: Input/output error"):
+        list(Capture(Source(["/proc/self/mem"])))
