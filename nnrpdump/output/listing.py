@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
+from os.path import isfile
 from typing import TYPE_CHECKING
 
 from dissectors.records import Event, Record
@@ -46,7 +48,7 @@ def recording(
     path: str | None, capture: Capture, *, excerpt: bool, inputs: Iterable[str] = ()
 ) -> Iterator[Recording | None]:
     """`inputs` are files that must not be overwritten, besides the capture's own."""
-    if not path:
+    if path is None:
         yield None
         return
     from nnrpdump.writing.containers import packet_file
@@ -58,20 +60,28 @@ def recording(
 
 
 def list_records(capture: Capture, batches: Iterable[list[Record]], display: Display) -> None:
-    view = display.view
+    view, reads_files = display.view, all(path != STDIN and isfile(path) for path in capture.source.inputs)
+    interruption: BaseException | None = None
     with recording(view.write, capture, excerpt=view.matches is not None or view.count is not None) as file:
         try:
-            for batch in batches:
+            # The empty batch prints the heading of a table that has no rows.
+            for batch in chain(batches, [[]]):
                 chosen = display.select(batch)
                 if file:
                     file.save(batch, chosen)
-                display.print(chosen)
+                try:
+                    if not interruption:
+                        display.print(chosen)
+                except BrokenPipeError as error:
+                    if not (file and reads_files):
+                        raise
+                    interruption = error  # `| head` has seen enough, but the file is still wanted
                 if display.is_full:
                     break
-            return
         except (KeyboardInterrupt, BrokenPipeError) as error:
             # What came through a pipe cannot be read again, so its file is kept as far as it got.
-            if STDIN not in capture.source.inputs:
+            if reads_files:
                 raise
             interruption = error
-    raise interruption
+    if interruption:
+        raise interruption

@@ -9,20 +9,29 @@ from typing import BinaryIO
 
 from dissectors.text import printable
 from nnrpdump.errors import Error
+from nnrpdump.writing.termination import deferred_termination
 
 
 @contextmanager
 def safe_file(path: str, inputs: Iterable[str] = ()) -> Iterator[BinaryIO]:
     """`-` is stdout. A device or a pipe is written in place."""
-    import tempfile
-
     _refuse_inputs(path, inputs)
+    if not os.path.basename(path):
+        raise Error(f'cannot write "{printable(path)}": that names no file')
     if path == "-":
         if sys.stdout.isatty():
             raise Error("will not write binary data to a terminal; redirect it, or name a file")
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
+    with deferred_termination(), _named_file(path) as file:
+        yield file
+
+
+@contextmanager
+def _named_file(path: str) -> Iterator[BinaryIO]:
+    import tempfile
+
     target, temporary = os.path.realpath(path), None
     try:
         if is_stream(path):

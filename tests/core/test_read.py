@@ -197,3 +197,44 @@ def test_closed_standard_streams_give_no_traceback():
 def test_redirected_text_is_utf_8_in_any_locale():
     command = [*NNRPDUMP, "read", CAPTURES / "stream.pcap"]
     assert "→".encode() in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+
+
+@posix_only
+def test_a_closed_pipe_does_not_cost_the_written_file(saved, tmp_path):
+    path = saved([*opening(), *[(S, frame("PING", 7) * 500)] * 40])
+    command = [*NNRPDUMP, "read", path, "-w", tmp_path / "out"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        child.stdout.readline()
+        child.stdout.close()
+        assert (child.wait(60), child.stderr.read()) == (141, b"")
+    assert len(sent(Capture(Source([str(tmp_path / "out")])))) == len(opening()) + 500 * 40
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("path", ["-", "/dev/stdin"])
+def test_a_signal_keeps_what_came_through_a_pipe_and_leaves_no_part_file(tmp_path, name, path):
+    number, pipes = getattr(signal, name), dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [*NNRPDUMP, "read", path, "-w", tmp_path / "out"]
+    with subprocess.Popen(
+        command, bufsize=0, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL), **pipes
+    ) as child:
+        child.stdin.write(pcap_of(segments(talk())[:4]))
+        assert b"CLIENT_HELLO" in child.stdout.readline()
+        child.send_signal(number)
+        assert (child.wait(60), child.stderr.read()) == (-number, b"")
+    assert os.listdir(tmp_path) == ["out"]
+    assert sent(Capture(Source([str(tmp_path / "out")]))) == talk()[:1]
+
+
+@pytest.mark.parametrize("name", ["", "folder/"])
+def test_a_name_that_names_no_file_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    done = run("read", CAPTURES / "stream.pcap", "-w", name)
+    assert (done.exit_code, done.stdout, os.listdir()) == (2, "", [])
+    assert "names no file" in done.stderr
+
+
+def test_csv_has_its_heading_even_without_packets(tmp_path):
+    (tmp_path / "empty").write_bytes(pcap_of([]))
+    assert run("read", tmp_path / "empty", "-T", "csv", "-e", "type").stdout == "type\n"
