@@ -1,12 +1,14 @@
-"""Hex dumps with a column of offsets: xxd, hexdump -C, od, tcpdump -X and Wireshark's."""
+"""Hex dumps with a column of offsets: xxd, hexdump -C, od, tcpdump -X, a debugger's and Wireshark's."""
 
 import re
 from typing import NamedTuple
 
 from dissectors import limits, text
 
-_LINE = re.compile(r"(?P<indent>[ \t]*)(?:0x)?(?P<offset>[0-9a-f]{4,16})(?P<colon>:?)(?P<rest>[ \t].*|$)", re.I)
-_GROUP = re.compile(r"[ \t]+((?:[0-9a-f]{2})+)(?=[ \t]|$)", re.I)
+_LINE = re.compile(
+    r"(?P<indent>[ \t]*)(?:0x)?(?P<offset>[0-9a-f]{4,16})(?: <[^<>]*>(?=:))?(?P<colon>:?)(?P<rest>[ \t].*|$)", re.I
+)
+_GROUP = re.compile(r"[ \t]+(?:0x(?=..(?:\s|$)))?((?:[0-9a-f]{2})+)(?=[ \t]|$)", re.I)
 _DOTS = bytes(byte if 0x20 <= byte < 0x7F else ord(".") for byte in range(256))
 _LONGEST_ROW = 1200  # characters; xxd's widest has 256 bytes
 
@@ -46,6 +48,10 @@ def parse(lines: list[str]) -> list[Piece]:
 def _parse(lines: list[str], base: int) -> list[Piece]:
     rows = [(number, _LINE.match(line), line) for number, line in enumerate(lines, 1)]
     margin = min(len(match["indent"]) for _, match, _ in rows if match)
+    # Chat and web pages squeeze the two spaces before the column of characters into one.
+    is_squeezed = not any("  " in match["rest"] for _, match, _ in rows if match)
+    has_characters = any(_GROUP.sub("", match["rest"][:_LONGEST_ROW]).strip() for _, match, _ in rows if match)
+    divider = " " if is_squeezed and has_characters else "  "
     pieces: list[Piece] = []
     position: list[int | None] = [None, None]
     repeated, total = b"", 0
@@ -56,13 +62,18 @@ def _parse(lines: list[str], base: int) -> list[Piece]:
             continue
         if len(line) > _LONGEST_ROW:
             raise BadHex(number, "is too long for a row of a hex dump")
-        side, row = int(len(match["indent"]) > margin), _row(match["rest"])
+        row = _row(match["rest"], divider)
         if not row and match["rest"].strip():
             continue
         try:
             offset = int(match["offset"], base)
         except ValueError:
             raise BadHex(number, "has an offset in another base") from None
+        side = int(len(match["indent"]) > margin)
+        if offset and position[side] is None and position[1 - side] == offset:
+            # It goes on from the row before, so its indent is no sign of a direction: pasting often trims a first line.
+            side, margin = 0, _LONGEST_ROW
+            pieces, position = [piece._replace(side=0) for piece in pieces], [offset, None]
         expected = position[side]
         if repeated and expected is not None and offset > expected:
             if (total := total + offset - expected) > limits.HEX_TEXT_BYTES:
@@ -77,13 +88,14 @@ def _parse(lines: list[str], base: int) -> list[Piece]:
     return pieces
 
 
-def _row(rest: str) -> bytes:
+def _row(rest: str, divider: str) -> bytes:
     """The column of characters can read as hex too. It is where the rest of the line spells the bytes so far."""
     data, at = b"", 0
     while group := _GROUP.match(rest, at):
         if data and group.start(1) - at > 3:
             break
         data, at = data + bytes.fromhex(group[1]), group.end()
-        if rest.startswith("  ", at) and "".join(rest[at:].split()) == data.translate(_DOTS).decode().replace(" ", ""):
+        characters = data.translate(_DOTS).decode().replace(" ", "")
+        if rest.startswith(divider, at) and "".join(rest[at:].split()) == characters:
             break
     return data

@@ -1,28 +1,22 @@
 """Hex as people paste it: a dump with offsets, a literal from source code or a log, or bare digits."""
 
-import codecs
 import json
 import re
-import warnings
 from collections.abc import Iterator
 
 from dissectors.carriers.network import ETHERNET, NULL, RAW, SLL, SLL2, Packet
 from dissectors.protocol.catalogue import MAGIC
-from dissectors.text import printable
 from nnrpdump.errors import Error
-from nnrpdump.sources import hex_columns
+from nnrpdump.sources import hex_columns, hex_literals
 from nnrpdump.sources.hex_columns import BadHex, Piece
 from nnrpdump.sources.items import Conversation, Dump, Item
 
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|//[^\n]*|#[^\n]*|```[^\n]*", re.S)
-_ARRAY = re.compile(r"\b(?:peer(?P<side>[01])_\d+|\w+)\[\d*\] *= *\{(?P<items>[^{}]*)\}")
-_ESCAPED = re.compile(
-    r"""(?:b(?P<quote>['"])|(?P<double>")(?=\\x))(?P<text>(?:\\.|(?!(?P=quote)|(?P=double))[^\\\n])*)"""
-)
-_WORD = re.compile(r"[^\s,:;'\"\[\]{}()<>-]+")
-_DECIMAL_MAGIC = [str(byte) for byte in MAGIC]
+_QUOTATION = re.compile(r"^(?:> ?)+", re.M)
+_SWAPPED_MAGIC = re.compile(r"^[ \t]*(?:0+:? +)?(?:4e4e ?5052|50524e4e)", re.I | re.M)
 _IP_STARTS = {b"\x08\x00": 4, b"\x86\xdd": 6}
+_TCP_AND_UDP = (6, 17)
+_IP_AND_TCP_BYTES = 40
 
 
 def is_text(start: bytes) -> bool:
@@ -31,75 +25,40 @@ def is_text(start: bytes) -> bool:
 
 
 def read(name: str, data: bytes) -> Iterator[Item]:
+    source = _QUOTATION.sub("", _decode(data).replace("\xa0", " "))
+    if _SWAPPED_MAGIC.search(source):
+        raise Error(f"{name} shows words in little-endian order; make it with `hexdump -C` or plain `xxd`")
+    lines = source.splitlines()
+    has_offsets = hex_columns.has_offsets(lines)
     try:
-        pieces = _parse(_decode(data).replace("\xa0", " "))
+        pieces = hex_columns.parse(lines) if has_offsets else hex_literals.parse(source)
     except BadHex as error:
         raise Error(f"{name} is text, but not a hex dump: {error}") from None
     if not pieces:
         raise Error(f"{name} is text with no hex in it")
-    first = pieces[0].data
-    if first.startswith((b"NNPR", b"PRNN")):
-        raise Error(f"{name} shows words in little-endian order; make it with `hexdump -C` or plain `xxd`")
     if any(piece.side for piece in pieces):
         return iter([Conversation([(piece.side, piece.data) for piece in pieces])])
-    blocks: list[list[bytes]] = []
-    for piece in pieces:
-        if piece.starts_block:
-            blocks.append([])
-        blocks[-1].append(piece.data)
-    joined = list(map(b"".join, blocks))
-    # Beside each packet, Wireshark may also dump what it reassembled from it.
-    packets: list[Packet] = [(None, link, each, len(each)) for each in joined if (link := _link_of(each)) is not None]
-    return iter([packets if _link_of(joined[0]) is not None else Dump(joined)])
+    blocks = _blocks(pieces, has_offsets)
+    if blocks[0].startswith(MAGIC):
+        return iter([Dump(blocks)])
+    # Beside IP packets there may be others, and what Wireshark reassembled from them.
+    packets: list[Packet] = [(None, link, each, len(each)) for each in blocks if (link := _link_of(each)) is not None]
+    return iter([packets or Dump(blocks)])
 
 
 def _decode(data: bytes) -> str:
     return data.decode(json.detect_encoding(data), "replace")
 
 
-def _parse(source: str) -> list[Piece]:
-    lines = source.splitlines()
-    if hex_columns.has_offsets(lines):
-        return hex_columns.parse(lines)
-    if strings := [match["text"] for match in _ESCAPED.finditer(source) if "\\x" in match["text"]]:
-        return [Piece(_unescape("".join(strings)))]
-    source = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n") + " ", source)
-    pieces, line, at = [], 1, 0
-    for array in _ARRAY.finditer(source):
-        line, at = line + source.count("\n", at, array.start("items")), array.start("items")
-        pieces.append(Piece(_words(array["items"], line), int(array["side"] or 0)))
-    if not pieces:
-        # A declaration in any other language ends at its equals sign.
-        declaration, _, literal = source.rpartition("=")
-        pieces = [Piece(_words(literal, 1 + declaration.count("\n")))]
-    return [piece for piece in pieces if piece.data]
-
-
-def _unescape(escaped: str) -> bytes:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return codecs.decode(escaped, "unicode_escape").encode("latin-1")
-    except UnicodeError:
-        raise BadHex(1, "a string has an escape that is no byte") from None
-
-
-def _words(source: str, first_line: int) -> bytes:
-    source = re.sub(r"\[\]byte|vec!|<Buffer|Uint8Array\(\d+\)|&(?=\[)", " ", source).replace("\\x", " 0x")
-    decimal = [word[0] for word, _ in zip(_WORD.finditer(source), MAGIC, strict=False)] == _DECIMAL_MAGIC
-    digits = []
-    for number, line in enumerate(source.split("\n"), first_line):
-        for word in _WORD.findall(line):
-            if decimal and re.fullmatch("[0-9]{1,3}", word) and int(word) < 256:
-                digits.append(f"{int(word):02x}")
-            elif not decimal and (match := re.fullmatch("(?i)(0x)?([0-9a-f]+)", word)):
-                # Lines of bare digits may be wrapped anywhere, but a lone digit is a byte without its zero.
-                short = len(match[2]) == 1 and (match[1] or word != line.strip())
-                digits.append(f"0{match[2]}" if short else match[2])
-            else:
-                raise BadHex(number, f'"{printable(word[:24])}" is not a byte')
-    if sum(map(len, digits)) % 2:
-        raise BadHex(first_line + source.rstrip().count("\n"), "the digits end in half a byte")
-    return bytes.fromhex("".join(digits))
+def _blocks(pieces: list[Piece], has_offsets: bool) -> list[bytes]:
+    """Without offsets, a packet starts after a blank line, or on any line that holds a packet's headers."""
+    blocks: list[list[bytes]] = []
+    for piece in pieces:
+        holds_headers = not has_offsets and len(piece.data) >= _IP_AND_TCP_BYTES and _link_of(piece.data) is not None
+        if not blocks or piece.starts_block or holds_headers:
+            blocks.append([])
+        blocks[-1].append(piece.data)
+    return list(map(b"".join, blocks))
 
 
 def _link_of(block: bytes) -> int | None:
@@ -112,6 +71,7 @@ def _link_of(block: bytes) -> int | None:
             return link
     for link, ip in ((RAW, block), (NULL, block[4:])):
         stated = {4: int.from_bytes(ip[2:4]), 6: 40 + int.from_bytes(ip[4:6])}.get(ip[0] >> 4)
-        if stated == len(ip):
+        # Padding, offloading and a snap length all make the two differ.
+        if stated == len(ip) or (ip[0] == 0x45 and ip[9] in _TCP_AND_UDP and not int.from_bytes(ip[6:8]) & 0x9FFF):
             return link
     return None

@@ -67,6 +67,23 @@ FORMS = {
     "Python": repr(DATA),
     "C string": "char *frames =\n" + rows(lambda at, row: '"\\x' + row.hex("|").replace("|", "\\x") + '"'),
     "escaped": "\\x" + DATA.hex("|").replace("|", "\\x"),
+    "C with a named size": f'#include "a.h"\nuint8_t f[SIZE] = {{{listed("{:#x}u")}}};\nsize_t n = sizeof f;',
+    "C with decimals among the hex": f"uint8_t f[] = {{{', '.join(hex(n) if n > 50 else str(n) for n in DATA)}}};",
+    "C string in octal": '"' + "".join(chr(n) if chr(n) in "NRP" else f"\\{n:03o}" for n in DATA) + '"',
+    "C++": f"std::vector<uint8_t> f{{{listed('{:#x}')}}};",
+    "Java": f"byte[] f = new byte[] {{{listed('(byte) {:#x}')}}};",
+    "JavaScript": f"const f = new Uint8Array([{listed('{}')}]);",
+    "a variable a frame": "\n".join(f"f{n} = bytes([{listed('{:#x}', each)}])" for n, each in enumerate(FRAMES)),
+    "a log line a frame": "\n".join(f"12:00 sent data={each.hex()}" for each in FRAMES),
+    "Python in parts": "(" + rows(lambda at, row: repr(row), width=8) + ")",
+    "fromhex": f'bytes.fromhex("{DATA.hex()}")',
+    "plain with its prompt": f"$ xxd -p frames.bin\n{textwrap.fill(DATA.hex(), 60)}",
+    "gdb": rows(lambda at, row: f"{0x7FFE1000 + at:#x} <buf+{at}>:\t" + "\t".join(f"{n:#04x}" for n in row), width=8),
+    "with its first line trimmed": textwrap.indent(folded(), "    ").lstrip(),
+    "quoted in a mail": textwrap.indent(folded(), "> "),
+    "squeezed by a chat": rows(
+        lambda at, row: f"{at:08x}: {row.hex(' ', -2)} {letters(row)}", width=len(DATA) // 2 - 1
+    ),
     "Node": f"<Buffer {DATA.hex(' ')}>",
 }
 
@@ -111,9 +128,22 @@ def test_whole_packets_are_read_as_packets(read):
     assert sent(read("\n".join(dumps))) == talk()
 
 
-def test_tcpdump_dumps_from_the_ip_header(read):
+def test_tsharks_raw_followed_stream_keeps_its_two_directions(read):
+    heading = ["=" * 67, "Follow: tcp,raw", "Filter: tcp.stream eq 0", "Node 0: 192.0.2.1:5", "Node 1: 192.0.2.2:7"]
+    assert sent(read("\n".join([*heading, *("\t" * side + data.hex() for side, data in talk()), "=" * 67]))) == talk()
+
+
+@pytest.mark.parametrize("form", [bytes.hex, lambda data: textwrap.fill(data.hex(), 32) + "\n", wireshark])
+def test_each_packet_is_read_even_after_one_that_is_not_ip(read, form):
+    arp = bytes(12) + b"\x08\x06" + bytes(28)
+    assert sent(read("\n".join(map(form, [arp, *(part.ethernet() for part in segments(talk()))])))) == talk()
+
+
+@pytest.mark.parametrize("shortest", [0, 60])
+def test_tcpdump_dumps_from_the_ip_header(read, shortest):
     def dump(part):
-        return rows(lambda at, row: f"\t0x{at:04x}:  {row.hex(' ', -2):39}  {letters(row)}", part.ethernet()[14:])
+        padded = part.ethernet().ljust(shortest, b"\0")[14:]
+        return rows(lambda at, row: f"\t0x{at:04x}:  {row.hex(' ', -2):39}  {letters(row)}", padded)
 
     assert sent(read("".join(f"12:00:00.1 IP a > b\n{dump(part)}" for part in segments(talk())))) == talk()
 
@@ -125,6 +155,8 @@ def test_tcpdump_dumps_from_the_ip_header(read):
         (f"{DATA.hex()}\n4e 4g", 'line 2: "4g" is not a byte'),
         (FORMS["xxd"].replace(FORMS["xxd"].splitlines(keepends=True)[2], ""), "line 3: starts at offset 0x30"),
         ("0000000 4e4e 5052 0001 2838\n", "little-endian"),
+        ("0000000 4e4e 5052 0001 0038\n0000007\n", "little-endian"),
+        ("uint8_t f[] = {'N', 'N', 'R', 'P', 0x01, 0x00};", '"N" is not a byte'),
         ("00000000  4e 4e\n*\nffffffff00\n", "repeats rows"),
         ("\n\n", "no hex"),
     ],
