@@ -1,7 +1,8 @@
 """One capture's dissection, from packets or byte streams to checked records."""
 
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
+from operator import not_
 
 from dissectors import text
 from dissectors.analysis import Analysis
@@ -98,16 +99,20 @@ class Dissector:
 
 
 def _cut(conn: Connection, side: int, chunks: Iterable[bytes]) -> Iterator[list[Record]]:
+    """An empty chunk says that a pipe has gone quiet."""
     context = Context()
     framer = Framer(context, conn, side)
-    for index, chunk in enumerate(filter(None, chunks)):
+    for index, chunk in enumerate(dropwhile(not_, chunks)):
         if not index:
             aligned = MAGIC.startswith(chunk[: len(MAGIC)])
             if aligned or not conn.mixed:
                 context.claim(conn)
             if not aligned:
                 framer.gap(None, Loss.LATE)
-        framer.data(chunk)
+        if chunk:
+            framer.data(chunk)
+        else:
+            context.expire_all()
         yield context.drain()
     framer.end(Ending.INPUT)
     context.expire_all()

@@ -6,7 +6,7 @@ import select
 import stat
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from dissectors import limits
 from nnrpdump.errors import Error
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _CHUNK = 64 * 1024  # a batch of this size stays in the processor's cache
 _QUIET_SECONDS = 0.5
 _MAGIC_SIZE = 6
+_GZIP = b"\x1f\x8b"
 
 
 class ChunkReader:
@@ -82,6 +83,8 @@ def take(chunks: Iterator[bytes], size: int, start: bytes = b"") -> bytes:
 
 
 class _ChunkFile(io.RawIOBase):
+    """Gives what has arrived. A buffered file would keep a codec waiting for a full block."""
+
     def __init__(self, start: bytes, chunks: Iterator[bytes]) -> None:
         self._pending, self._chunks = memoryview(start), chunks
 
@@ -89,17 +92,18 @@ class _ChunkFile(io.RawIOBase):
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
-        if not self._pending:
-            self._pending = memoryview(take(self._chunks, 1))
         target = memoryview(buffer)
+        # gzip takes a short read of a member's magic for a wrong one.
+        if len(self._pending) < (least := min(len(target), len(_GZIP))):
+            self._pending = memoryview(take(self._chunks, least, bytes(self._pending)))
         size = min(len(target), len(self._pending))
         target[:size], self._pending = self._pending[:size], self._pending[size:]
         return size
 
 
 def _decompressor(start: bytes, chunks: Iterator[bytes]) -> io.BufferedIOBase | None:
-    file = io.BufferedReader(_ChunkFile(start, chunks))
-    if start.startswith(b"\x1f\x8b"):
+    file = cast(BinaryIO, _ChunkFile(start, chunks))
+    if start.startswith(_GZIP):
         import gzip
 
         return gzip.GzipFile(fileobj=file)

@@ -9,8 +9,10 @@ from os.path import isfile
 from typing import BinaryIO
 
 from dissectors import limits, text
+from dissectors.carriers.context import NO_STAMP
 from dissectors.carriers.detect import opens_nnrp
 from dissectors.carriers.hunt import Hunt
+from dissectors.protocol.catalogue import SIGNATURE
 from dissectors.rules import capture
 from nnrpdump.errors import Error
 from nnrpdump.sources import hexdump, pcap, pcapng
@@ -61,7 +63,8 @@ def read_stream(path: str, faults: list[Fault]) -> Iterator[bytes]:
             start = take(chunks, 8)
             if start[:4] in pcap.MAGICS or start.startswith(pcapng.MAGIC):
                 raise Error(f"{_name(path)} is a packet capture; give it without --client or --server")
-            if start and hexdump.is_text(start):
+            start, is_hex = _look_for_hex(start, chunks)
+            if is_hex:
                 for item in _read_hex(_name(path), start, chunks):
                     if not isinstance(item, Dump):
                         raise Error(f"{_name(path)} is more than one stream; give it without --client or --server")
@@ -97,15 +100,33 @@ def _recognise(name: str, start: bytes, chunks: Iterator[bytes]) -> Iterator[Ite
         return pcap.read(start, chunks)
     if start.startswith(pcapng.MAGIC):
         return pcapng.read(start, chunks)
-    if len(start) < 8 or not opens_nnrp(start):
-        if hexdump.is_text(start):
-            return _read_hex(name, start, chunks)
-        start = take(chunks, _SEARCHED_FOR_A_FRAME, start)
-        hunt = Hunt()
-        hunt.add(start, (None, None, 0))
-        if not hunt.search(paused=True):
-            raise Error(f"{name} is not a capture: expected pcap, pcapng, NNRP bytes or a hex dump")
-    return _dump(chain([start], chunks))
+    if len(start) >= 8 and opens_nnrp(start):
+        return _dump(chain([start], chunks))
+    start, is_hex = _look_for_hex(start, chunks)
+    if is_hex:
+        return _read_hex(name, start, chunks)
+    return _dump(chain(_up_to_a_frame(name, chain([start], chunks)), chunks))
+
+
+def _look_for_hex(start: bytes, chunks: Iterator[bytes]) -> tuple[bytes, bool]:
+    """The bytes read so far, and the answer. A raw stream too starts as text, if it starts inside a body of text."""
+    if not (start and hexdump.is_text(start)):
+        return start, False
+    start = take(chunks, _SEARCHED_FOR_A_FRAME, start)
+    return start, SIGNATURE not in start
+
+
+def _up_to_a_frame(name: str, chunks: Iterator[bytes]) -> list[bytes]:
+    """The chunks that it takes to know that these are NNRP bytes, though they do not start with a frame."""
+    hunt, taken, size = Hunt(), [], 0
+    for chunk in chunks:
+        taken.append(chunk)
+        hunt.add(chunk, NO_STAMP)
+        if hunt.search(paused=not chunk) or (size := size + len(chunk)) >= _SEARCHED_FOR_A_FRAME:
+            break
+    if not hunt.search(paused=True):
+        raise Error(f"{name} is not a capture: expected pcap, pcapng, NNRP bytes or a hex dump")
+    return taken
 
 
 def _dump(chunks: Iterator[bytes]) -> Iterator[Item]:

@@ -190,3 +190,8 @@ def test_a_last_file_with_nothing_to_read_does_not_cost_the_others(read, last, r
 def test_a_failing_read_names_its_file():
     with pytest.raises(Error, match="cannot read /proc/self/mem: Input/output error"):
         list(Capture(Source(["/proc/self/mem"])))
+
+
+def test_a_raw_stream_may_start_inside_a_long_text(read):
+    found = read(b"the rest of a long answer " * 4000 + b"".join(data for _, data in TALK))
+    assert [each.raw for each in frames_of(found)] == [data for _, data in TALK]

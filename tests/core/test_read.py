@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+import zlib
 
 import pytest
 from hypothesis import given
@@ -238,3 +239,22 @@ def test_a_name_that_names_no_file_is_refused(tmp_path, monkeypatch, name):
 def test_csv_has_its_heading_even_without_packets(tmp_path):
     (tmp_path / "empty").write_bytes(pcap_of([]))
     assert run("read", tmp_path / "empty", "-T", "csv", "-e", "type").stdout == "type\n"
+
+
+def flushed_gzip(data):
+    compressor = zlib.compressobj(wbits=31)
+    return compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH)
+
+
+@posix_only
+@pytest.mark.parametrize(
+    "start",
+    [flushed_gzip(pcap_of(segments(talk())[:5])), b"\0\1\2" + talk()[0][1] + talk()[2][1]],
+    ids=["compressed", "raw from inside a frame"],
+)
+def test_other_forms_on_standard_input_are_shown_as_they_arrive(start):
+    command, pipes = [*NNRPDUMP, "read", "-", "-e", "type"], dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen(command, bufsize=0, **pipes) as child:
+        child.stdin.write(start)
+        assert select.select([child.stdout], [], [], 60)[0]
+        assert child.stdout.readline() == b"CLIENT_HELLO\n"
