@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from dissectors import limits
 from nnrpdump.sources.items import Secrets
 from tests.carriers.quic_peers import Quic
-from tests.carriers.test_tls import only_finding, spoil
+from tests.carriers.test_tls import lines_without, only_finding, spoil
 from tests.carriers.wire import Reading, read, sent_by, stamped, talk, udp, without
 from tests.support import CAPTURES, C, S, frame, json_of, run
 
@@ -73,6 +73,18 @@ def test_early_data():
     assert_whole(quic)
 
 
+def test_early_data_waits_for_secrets_that_come_after_the_packets():
+    quic = Quic(resume=Quic(), early=TALK[:1]).send(TALK[1:])
+    got = Reading([stamped(quic.packets()), Secrets(quic.keys)])
+    assert (got.turns, got.rules) == (TALK, [])
+
+
+def test_early_data_without_its_secret_is_a_gap():
+    quic = Quic(resume=Quic(), early=TALK[:1]).send(TALK[1:])
+    got = read(quic.packets(), lines_without(b"EARLY", quic.keys))
+    assert (got.turns, got.rules) == (TALK[1:], ["capture.gap"])
+
+
 def test_a_hello_over_several_packets_in_any_order():
     quic = Quic(alpn_protocols=[str(n) * 200 for n in range(9)]).send(TALK)
     assert quic.sent[1][0] == C
@@ -112,6 +124,25 @@ def test_key_updates(version):
         quic.ends[side].request_key_update()
         quic.send([(side, data)])
     assert_whole(quic, LONG)
+
+
+def test_a_loss_that_hides_too_many_key_updates_is_named():
+    quic = Quic().send(TALK[:5])
+    start = len(quic.sent)
+    for side in (C, S) * 3:
+        quic.ends[side].request_key_update()
+        quic.ends[side].send_ping(0)
+        quic.settle()
+    lost = range(start, len(quic.sent))
+    got = read(quic.packets(without(quic.send(TALK[5:]).close().sent, *lost)), quic.keys)
+    assert (got.turns, got.rules) == (TALK[:5], ["capture.encrypted"])
+    assert "nothing later could be decrypted" in got.findings[0].message
+
+
+@pytest.mark.parametrize("label", [b"CLIENT_TRAFFIC", b"SERVER_TRAFFIC"])
+def test_one_wrong_secret_blames_no_peer(label):
+    quic = Quic().send(TALK).close()
+    assert read(quic.packets(), spoil(quic.keys, label)).rules == ["capture.gap", "capture.encrypted"]
 
 
 def test_the_cleared_fixed_bit(monkeypatch):

@@ -8,7 +8,7 @@ from dissectors import limits
 from nnrpdump.sources.items import Secrets
 from tests.carriers.tls_peers import Tls, Tls13
 from tests.carriers.websocket_peers import websocket
-from tests.carriers.wire import Reading, pieces, read, sent_by, stamped, talk, tcp, without
+from tests.carriers.wire import Reading, pieces, read, read_live, sent_by, stamped, talk, tcp, without
 from tests.support import CAPTURES, C, S, json_of, run
 
 TALK = talk()
@@ -203,6 +203,23 @@ def test_a_missing_or_wrong_traffic_secret_is_named():
     lacking = read(tcp(tls.turns), lines_without(b"CLIENT_TRAFFIC", tls.keys))
     assert "lacks a whole CLIENT_TRAFFIC_SECRET_0" in only_finding(lacking).message
     assert "do not decrypt" in only_finding(read(tcp(tls.turns), spoil(tls.keys, b"SECRET_0"))).message
+
+
+@pytest.mark.parametrize("operations", [4, 100])
+@pytest.mark.parametrize("step", [1000, 10**8])
+@pytest.mark.parametrize("label", [b"CLIENT_TRAFFIC", b"SERVER_TRAFFIC"])
+def test_one_wrong_secret_blames_no_peer(label, step, operations):
+    tls = Tls().send(talk(operations))
+    got = read_live(tcp(tls.turns), spoil(tls.keys, label), step)
+    assert set(got.rules) == {"capture.gap", "capture.encrypted"}
+    assert any("do not decrypt" in finding.message for finding in got.findings)
+
+
+def test_renegotiation():
+    tls = Tls13(version=0x0303).send(TALK[:6]).renegotiate().send(TALK[6:])
+    assert tls.keys.count(b"CLIENT_RANDOM") == 2
+    got = read(tcp(tls.turns), tls.keys)
+    assert (got.turns, got.rules) == (TALK, [])
 
 
 @pytest.mark.parametrize("how", [{"first": 20}, {"first": 21, "only": S}, {"only": S}, {"lose": {0}}], ids=str)

@@ -16,7 +16,7 @@ import pytest
 from tests.peers.certificate import SERVER_NAME, make_credentials
 from tests.support import C, S
 
-_SET_GROUPS = 92
+_SET_GROUPS, _SET_MAX_VERSION = 92, 124
 
 
 @cache
@@ -100,13 +100,14 @@ def _new(name, *arguments):
 class Tls13:
     """Two ends straight from libssl."""
 
-    def __init__(self, suite="TLS_AES_128_GCM_SHA256", padding=0, group=None):
+    def __init__(self, suite="TLS_AES_128_GCM_SHA256", padding=0, group=None, version=0):
         self.keys, self.turns, self._ends = b"", [], []
         self._on_key = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)(self._log)
         self._contexts = [_new("SSL_CTX_new", _new("TLS_method")) for _ in (C, S)]
         for context in self._contexts:
             _call("SSL_CTX_set_ciphersuites", context, suite.encode())
             _call("SSL_CTX_set_block_padding", context, ctypes.c_size_t(padding))
+            _call("SSL_CTX_ctrl", context, _SET_MAX_VERSION, ctypes.c_long(version), None)
             _call("SSL_CTX_set_max_early_data", context, 16384)
         _call("SSL_CTX_set_keylog_callback", self._contexts[C], self._on_key)
         _call("SSL_CTX_use_certificate_file", self._contexts[S], bytes(credentials().certificate_pem), 1)
@@ -140,6 +141,16 @@ class Tls13:
             self._flush(side)
         self.handshake_turns = len(self.turns)
         self.early_data_accepted = _call("SSL_get_early_data_status", self._ends[C]) == 2
+        return self
+
+    def renegotiate(self):
+        assert _call("SSL_renegotiate", self._ends[S]) == 1
+        _call("SSL_do_handshake", self._ends[S])
+        buffer = ctypes.create_string_buffer(1 << 16)
+        for side in (S, C) * 4:
+            while _call("SSL_read", self._ends[side], buffer, len(buffer)) > 0:
+                pass
+            self._flush(side)
         return self
 
     def update_key(self, side):

@@ -28,6 +28,9 @@ NO_HANDSHAKE = Reason(
     "its handshake was not captured", "capture whole packets in both directions, from before the client connects"
 )
 WRONG_KEY = Reason("the logged secrets for this handshake do not decrypt it", "check that the key log is intact")
+LOST_PLACE = Reason(
+    "after missing or damaged bytes, nothing later could be decrypted", "capture again with a larger buffer"
+)
 
 
 def unsupported(what: str) -> Reason:
@@ -68,6 +71,11 @@ class Lock:
         if secret is None:
             self._wanted = label
         return secret
+
+    def awaits_log(self) -> bool:
+        """Whether none of this handshake's secrets is there yet."""
+        keys, random = self.context.keys, self.handshake.client_random
+        return random is not None and not keys.knows(random)
 
     def run(self, step: Step, size: int = 0) -> None:
         """Takes the step now if it can, and else once the secrets are there."""

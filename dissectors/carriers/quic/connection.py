@@ -4,17 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from aioquic.quic.packet import QuicErrorCode
-
-from dissectors import text
 from dissectors.carriers.context import Stamp
 from dissectors.carriers.decryption.ciphers import TLS_1_3_SUITES, suites_for
 from dissectors.carriers.decryption.lock import (
+    LOST_PLACE,
     NO_HANDSHAKE,
     WRONG_KEY,
     Lock,
     Reason,
-    alert_name,
     failed_handshake,
     unsupported,
 )
@@ -22,6 +19,7 @@ from dissectors.carriers.quic.content import Content
 from dissectors.carriers.quic.frames import RESET_TOKEN_SIZE, reset_token, walk
 from dissectors.carriers.quic.packets import LONG_HEADER, Kind, LongHeader, PacketKey, Version, long_header
 from dissectors.carriers.quic.peer import Peer
+from dissectors.carriers.quic.words import close_line, close_words
 from dissectors.carriers.stream import Ending, Loss
 from dissectors.carriers.udp import SMALLEST_PACKET
 from dissectors.records import Connection, Outcome
@@ -71,7 +69,10 @@ class QuicConnection:
                     self.lock.run(partial(self._held, side, data), len(data))
                 data = rest or b""
             elif header := long_header(data):
-                self._long(side, header, data[: header.size])
+                if header.kind is Kind.ZERO_RTT:
+                    self.lock.run(partial(self._early, side, header, data[: header.size]), header.size)
+                else:
+                    self._long(side, header, data[: header.size])
                 data = _after(header, data)
             else:
                 return
@@ -89,14 +90,12 @@ class QuicConnection:
     def peer_closed(self, side: int, code: int, by_application: bool, reason: bytes) -> None:
         if self.is_closing:
             return
-        words = _close_words(code, by_application)
-        if reason:
-            words += f": {text.printable(reason.decode(errors='replace'))}"
+        close = code, by_application, reason.decode(errors="replace")
         if code and not by_application and not self.conn.is_nnrp and not any(peer.opened for peer in self.peers):
-            self.lock.give_up(failed_handshake(f"the {self.conn.roles[side]}'s {words}"))
+            self.lock.give_up(failed_handshake(f"the {self.conn.roles[side]}'s {close_words(*close)}"))
             return
-        if (code or reason) and self.conn.is_nnrp:
-            self.context.event("carrier", self.conn, side, f"QUIC CONNECTION_CLOSE, {words}")
+        if self.conn.is_nnrp and (line := close_line(*close)):
+            self.context.event("carrier", self.conn, side, line)
         self._linger("closed", side)
 
     def expire(self) -> None:
@@ -131,7 +130,11 @@ class QuicConnection:
 
     def _why_unread(self) -> Reason | None:
         if self.conn.is_nnrp:
-            return WRONG_KEY if any(peer.failures > 1 and not peer.opened for peer in self.peers) else None
+            if any(peer.failures > 1 and not peer.opened for peer in self.peers):
+                return WRONG_KEY
+            # While one direction can be read, its acknowledgements tell of the other's losses.
+            is_dark = all(peer.failures_in_a_row > 1 for peer in self.peers if self.conn.heard[peer.side])
+            return LOST_PLACE if is_dark else None
         if self.handshake.client_random is None:
             return NO_HANDSHAKE
         if any(peer.failures and not peer.opened for peer in self.peers):
@@ -170,6 +173,13 @@ class QuicConnection:
             self._application_packet(peer, *opened)
         else:
             peer.handshake_packet(kind, *opened)
+
+    def _early(self, side: int, header: LongHeader, packet: bytes) -> bool:
+        """Waits for the log and not for its own secret, which a server that refuses early data never logs."""
+        if not self._keys_for(side, Kind.ZERO_RTT, header.version) and self.lock.awaits_log():
+            return False
+        self._long(side, header, packet)
+        return True
 
     def _held(self, side: int, data: bytes) -> bool:
         rest = self._short(side, data)
@@ -241,12 +251,13 @@ class QuicConnection:
             return b""
         if peer.sender.loss is not Loss.CUT:
             peer.failures += 1
+            peer.failures_in_a_row += 1
         if peer.failures > _FAILURES and not peer.opened:
             self.lock.give_up(WRONG_KEY)
         return data[self._next_packet(peer, data) :] if (peer.id_size or 0) >= _SEARCHABLE_ID else b""
 
     def _application_packet(self, peer: Peer, number: int, frames: bytes) -> None:
-        order = self.context.order
+        order, peer.failures_in_a_row = self.context.order, 0
         if peer.sender.packet(number) and (problem := walk(frames, peer)):
             self._unreadable_frames(peer.side, problem)
         self.context.order = order
@@ -277,12 +288,3 @@ def _after(header: LongHeader, data: bytes) -> bytes:
     """The rest of the datagram, without the zeros that some senders fill it with."""
     rest = data[header.size :]
     return rest if any(rest[:SMALLEST_PACKET]) else rest.lstrip(b"\0")
-
-
-def _close_words(code: int, by_application: bool) -> str:
-    if by_application:
-        return f"application error 0x{code:x}"
-    if code >> 8 == QuicErrorCode.CRYPTO_ERROR >> 8:
-        return f"error 0x{code:x} (TLS alert {alert_name(code & 0xFF)})"
-    names = {each.value: f" ({each.name})" for each in QuicErrorCode}
-    return f"error 0x{code:x}{names.get(code, '')}"

@@ -88,11 +88,14 @@ class Losses:
         return None
 
     def take(self) -> list[Lost]:
-        taken, self.pending, self._acknowledged = (
-            sorted(self.pending, key=lambda lost: lost.numbers.start),
-            [],
-            RangeSet(),
-        )
+        """Neighbours are one loss, however many acknowledgements it took to show it."""
+        taken: list[Lost] = []
+        for lost in sorted(self.pending, key=lambda lost: lost.numbers.start):
+            if taken and taken[-1].numbers.stop == lost.numbers.start:
+                taken[-1] = taken[-1]._replace(numbers=range(taken[-1].numbers.start, lost.numbers.stop))
+            else:
+                taken.append(lost)
+        self.pending, self._acknowledged = [], RangeSet()
         if taken:
             self.accounted = taken[-1].numbers.stop
         return taken

@@ -26,6 +26,7 @@ class Peer:
         self.segment_size = self.largest_packet = 0
         self.opened = False
         self.failures = 0
+        self.failures_in_a_row = 0
         self.reset_tokens: list[bytes] = []
         self.expected = dict.fromkeys((Kind.INITIAL, Kind.HANDSHAKE), 0)
         self._crypto: dict[Kind, Stream] = {}

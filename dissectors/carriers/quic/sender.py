@@ -10,6 +10,7 @@ from dissectors import limits, text
 from dissectors.carriers.quic.content import Content
 from dissectors.carriers.quic.losses import Losses
 from dissectors.carriers.quic.stream import Stream
+from dissectors.carriers.quic.words import reset_line
 from dissectors.carriers.stream import Ending, Loss
 from dissectors.findings import Finding
 from dissectors.protocol.catalogue import MAGIC
@@ -83,7 +84,7 @@ class Sender:
         stream = self.streams.get(stream_id) or self._open(stream_id)
         if stream and not stream.was_reset:
             stream.was_reset, stream.final_size = True, final_size
-            self._event("carrier", f"reset QUIC stream {stream_id} with error 0x{code:x}")
+            self._event("carrier", reset_line(stream_id, code))
             self._advance(stream_id, stream)
 
     def datagram(self, data: bytes) -> None:

@@ -7,7 +7,7 @@ from dissectors import limits
 from dissectors.carriers.context import Stamp
 from dissectors.carriers.decryption.ciphers import TLS_1_2_SUITES, TLS_1_3_SUITES, suites_for
 from dissectors.carriers.decryption.handshake import TLS_1_2, TLS_1_3, HandshakeReader
-from dissectors.carriers.decryption.lock import NO_HANDSHAKE, WRONG_KEY, Reason, unsupported
+from dissectors.carriers.decryption.lock import LOST_PLACE, NO_HANDSHAKE, WRONG_KEY, Reason, unsupported
 from dissectors.carriers.stream import Ending, Loss
 from dissectors.carriers.tls.keys import (
     ALERT,
@@ -32,9 +32,6 @@ _MASTER_SECRET_SIZE = 48
 _FAILURES = 64  # records in a row that no key opens; more than a handshake takes
 _TRIALS = 8 * limits.TLS_LOST_RECORDS  # since the last record that opened
 _PLAIN_ALERT_SIZE = 2
-_LOST_PLACE = Reason(
-    "after missing or damaged bytes, no later record could be decrypted", "capture again with a larger buffer"
-)
 
 
 class _Hole:
@@ -117,7 +114,10 @@ class Direction:
         """The next record would have told how much was lost, but the rules must hear of the loss now."""
         self.context.done(self)
         hole = self._hole
-        if hole and ((self.key and self.key.stage == TRAFFIC) or (self.conn.is_nnrp and not hole.failures)):
+        if not hole:
+            return
+        costs_frames = self.conn.is_nnrp and (not hole.failures or self.is_stuck)
+        if costs_frames or (self.key and self.key.stage == TRAFFIC):
             self._report(hole, None)
 
     def _change_cipher(self) -> None:
@@ -143,9 +143,13 @@ class Direction:
         hole = self._hole
         assert hole
         hole.failures += 1
+        if not hole.reported:
+            self.context.wait(self)
         hole.trials += hole.most_records
         if hole.failures > _FAILURES or hole.trials > _TRIALS:
-            self.lock.give_up(_LOST_PLACE if hole.unframed or hole.reported or self.conn.is_nnrp else WRONG_KEY)
+            has_read_data = self.key is not None and self.key.stage == TRAFFIC
+            self.expire()
+            self.lock.give_up(LOST_PLACE if hole.unframed or hole.size is None or has_read_data else WRONG_KEY)
         return True
 
     def _obstacle(self) -> Reason | None:
@@ -223,5 +227,7 @@ class Direction:
         elif kind == HANDSHAKE:
             self._reader.data(content)
             self.tls.handshake_progressed()
+        elif kind == CHANGE_CIPHER_SPEC:
+            self._change_cipher()  # after a renegotiation, under the old key
         elif kind == ALERT and len(content) == _PLAIN_ALERT_SIZE:
             self.tls.alert(self.side, content[0], content[1])
