@@ -68,6 +68,8 @@ class Bridge:
         splitters: defaultdict[int, Splitter] = defaultdict(Splitter)
         try:
             async for received in self._links[side].pieces():
+                if isinstance(received, Signal) and received.remark:
+                    await self._tap.copy(side, Remark(received.remark))
                 for piece in _split(received, splitters) if splitting else (received,):
                     if merging and _has_no_place(piece):
                         continue

@@ -3,6 +3,7 @@
 import secrets
 import ssl
 import tempfile
+from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
+from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
 from dissectors import limits
 from dissectors.text import printable
@@ -43,6 +45,16 @@ def load_trust(path: str) -> bytes:
     return _pem(_certificates(path))
 
 
+def vouches_for(trust: bytes, chain: list[x509.Certificate], name: str) -> bool:
+    """Whether a server's chain is valid now, bears that name, and leads to any of the trusted certificates."""
+    policy = PolicyBuilder().store(Store(x509.load_pem_x509_certificates(trust)))
+    try:
+        policy.build_server_verifier(_subject(name)).verify(chain[0], chain[1:])
+    except (VerificationError, ValueError):
+        return False
+    return True
+
+
 def server_context(identity: Identity, protocols: list[str]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(protocols)
@@ -73,6 +85,13 @@ def client_context(trust: bytes | None, protocol: str | None) -> ssl.SSLContext:
     if protocol:
         context.set_alpn_protocols([protocol])
     return context
+
+
+def _subject(name: str) -> x509.IPAddress | x509.DNSName:
+    try:
+        return x509.IPAddress(ip_address(name))
+    except ValueError:
+        return x509.DNSName(name)
 
 
 def _certificates(path: str) -> list[x509.Certificate]:

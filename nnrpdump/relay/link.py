@@ -30,6 +30,7 @@ class Signal(NamedTuple):
 
     value: object
     hangs_up: bool = False
+    remark: str = ""  # what the user should hear of it
 
 
 Piece = Data | End | Signal

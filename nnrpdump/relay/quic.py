@@ -1,12 +1,14 @@
 """Links over QUIC. Each stream keeps its id from one leg to the other, so either SDK's layout passes as it is.
 
 aioquic has no public way to hold back flow-control credit, to see how much waits to be sent, to hear of a close at
-once, or to accept whatever ALPN a client offers. Those four reach inside it, and tests/live covers each.
+once, to accept whatever ALPN a client offers, or to trust a certificate that is not self-signed. Those five reach
+inside it, and tests/live covers each.
 """
 
 import asyncio
 import logging
 import socket
+import ssl
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -19,13 +21,14 @@ from aioquic.asyncio.server import QuicServer
 from aioquic.buffer import Buffer
 from aioquic.quic import events
 from aioquic.quic.configuration import QuicConfiguration
-from aioquic.quic.connection import QuicConnection
+from aioquic.quic.connection import QuicConnection, stream_is_client_initiated, stream_is_unidirectional
 from aioquic.quic.exceptions import ConnectionStateError, DatagramFrameCapacityError, StreamStateError
 from aioquic.quic.packet import QuicErrorCode, QuicFrameType
 
 from dissectors import limits, text
+from dissectors.carriers.quic.words import close_line, reset_line
 from nnrpdump.relay.address import SocketAddress
-from nnrpdump.relay.credentials import Identity
+from nnrpdump.relay.credentials import Identity, vouches_for
 from nnrpdump.relay.link import DATAGRAM, Closed, Data, End, Piece, Refused, Signal
 
 NNRP_PROTOCOL = "nnrp/1"
@@ -48,7 +51,7 @@ class QuicLink:
         self._quic, self._say = connection, say
         self._queue: deque[Piece] = deque()
         self._queued_bytes = 0
-        self._connected = False
+        self._connected = self._closed_here = False
         self._failure: OSError | None = None
         self._changed = asyncio.Event()
         self._last_heard = 0.0
@@ -104,7 +107,7 @@ class QuicLink:
     def heard(self, now: float) -> None:
         # aioquic tells of a close only after three more round trips' time, which the other peer would notice.
         if close := self._quic._close_event:
-            self.take(close)
+            self._hang_up(close, close_line(close.error_code, close.frame_type is None, close.reason_phrase))
         # A peer's keep-alive must keep the other leg alive too.
         elif now - self._last_heard > _KEEP_ALIVE_SECONDS:
             self._last_heard = now
@@ -128,19 +131,24 @@ class QuicLink:
             else:
                 self._say(f"dropped a QUIC datagram, as {text.size(self._queued_bytes)} wait for the other peer")
         elif isinstance(event, events.StreamReset):
+            self._add(Signal(None, remark=reset_line(event.stream_id, event.error_code)))
             self._add(End(event.stream_id, event.error_code))
         elif isinstance(event, events.StopSendingReceived):
             self._add(Signal(event))
         elif isinstance(event, events.HandshakeCompleted):
             self._connected, self.protocol = True, event.alpn_protocol
-        elif isinstance(event, events.ConnectionTerminated) and not self._failure:
-            self._add(Signal(event))
-            self.fail(self._explain(event))
+        elif isinstance(event, events.ConnectionTerminated):
+            self._hang_up(event, "QUIC idle timeout")  # any other end has been heard already
         self._changed.set()
 
     @property
     def _is_full(self) -> bool:
         return self._queued_bytes > limits.RELAY_BUFFER_BYTES
+
+    def _hang_up(self, event: events.ConnectionTerminated, remark: str) -> None:
+        if not self._failure:
+            self._add(Signal(event, remark="" if self._closed_here else remark))
+            self.fail(self._explain(event))
 
     def _explain(self, event: events.ConnectionTerminated) -> OSError:
         if self._connected:
@@ -170,6 +178,8 @@ class QuicLink:
 
     def _queue_for_sending(self, piece: Piece) -> None:
         quic = self._quic
+        if not isinstance(piece, Signal) and piece.stream != DATAGRAM:
+            self._open_streams_before(piece.stream)
         if isinstance(piece, Data) and piece.stream == DATAGRAM:
             quic.send_datagram_frame(piece.data)
         elif isinstance(piece, Data):
@@ -183,12 +193,20 @@ class QuicLink:
         elif piece.value is _KEEP_ALIVE:
             quic.send_ping(0)
 
+    def _open_streams_before(self, stream_id: int) -> None:
+        """Streams overtake each other, and aioquic takes an id that was skipped for a stream that is over."""
+        quic = self._quic
+        if stream_is_client_initiated(stream_id) == quic.configuration.is_client:
+            for skipped in range(quic.get_next_available_stream_id(stream_is_unidirectional(stream_id)), stream_id, 4):
+                quic.send_stream_data(skipped, b"")
+
     async def _close(self, code: int, frame_type: int | None, reason: str) -> None:
         """Closing discards what is still to be sent, so that gets its time first, for as long as it gets on."""
         with suppress(TimeoutError):
             while (left := self._unacknowledged()) and not (self._failure or self._quic.is_closing()):
                 async with asyncio.timeout(limits.RELAY_PATIENCE_SECONDS):
                     await self._until(lambda: self._unacknowledged() < left)
+        self._closed_here = not self._quic.is_closing()
         self._quic.close(code, frame_type, reason)
         self.endpoint.transmit()
 
@@ -260,6 +278,8 @@ async def connect(
     protocols = [protocol] if protocol else None
     configuration = QuicConfiguration(server_name=name, cadata=trust, alpn_protocols=protocols, **_SHARED)
     connection = QuicConnection(configuration=configuration)
+    if trust:
+        _trust_partial_chains(connection, trust, name)
     link = QuicLink(connection, say)
     # Connected, so that a closed port is an error at once and not a timeout.
     transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(
@@ -301,6 +321,25 @@ def _accept_any_protocol(connection: QuicConnection) -> None:
         connection.tls._server_handle_hello = mirror  # type: ignore[method-assign]
 
     connection._initialize = initialize_and_listen  # type: ignore[method-assign]
+
+
+def _trust_partial_chains(connection: QuicConnection, trust: bytes, name: str) -> None:
+    """aioquic demands a chain up to a self-signed certificate, but --ca may be the server's own or its issuer's."""
+    initialize = connection._initialize
+
+    def initialize_and_verify(peer_cid: bytes) -> None:
+        initialize(peer_cid)
+        context, handle_proof = connection.tls, connection.tls._client_handle_certificate_verify
+
+        def verify(input_buf: Buffer) -> None:
+            own = context._peer_certificate
+            if own and vouches_for(trust, [own, *context._peer_certificate_chain], name):
+                context._verify_mode = ssl.CERT_NONE  # the server must still prove that it holds the key
+            handle_proof(input_buf)
+
+        context._client_handle_certificate_verify = verify  # type: ignore[method-assign]
+
+    connection._initialize = initialize_and_verify  # type: ignore[method-assign]
 
 
 def _cost(piece: Piece) -> int:

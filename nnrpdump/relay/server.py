@@ -224,6 +224,8 @@ def _reason(error: OSError) -> str:
         words = (error.reason or "error").lower().replace("_", " ")
         if error.reason in ("WRONG_VERSION_NUMBER", "HTTP_REQUEST"):
             return "it does not speak TLS"
+        if error.reason == "TLSV13_ALERT_CERTIFICATE_REQUIRED":
+            return "it demands a client certificate, and the relay presents none"
         return f"TLS: {words}" + (
             "; it must trust the certificate of --cert" if "cert" in words or " ca" in words else ""
         )

@@ -8,10 +8,12 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
+from dissectors.rules import framing
 from nnrpdump.relay.address import SocketAddress
-from nnrpdump.relay.link import MAIN, Data, End, Piece, Refused
+from nnrpdump.relay.link import MAIN, BadMessage, Data, End, Piece, Refused
 
 _CHUNK = 256 * 1024
+_RECORD_HEADER = 5
 _NO_LINGER = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
 
@@ -63,6 +65,9 @@ class TlsLink(SocketLink):
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
         self._plain: list[bytes] = []
         self._ended = False
+        self._failure: OSError | None = None  # raised once the records before it have been read
+        self._header = b""  # of a record, while it is unfinished
+        self._record_left = 0
 
     async def handshake(self) -> None:
         while True:
@@ -75,17 +80,21 @@ class TlsLink(SocketLink):
                 await self._flush()  # an alert too
             if not (chunk := await super().read()):
                 raise Refused("it hung up during the TLS handshake")
-            self._incoming.write(chunk)
+            self._take(chunk)
         self.protocol = self._tls.selected_alpn_protocol()
         self._decrypt()
 
     async def read(self) -> bytes:
         while not (self._plain or self._ended):
             if chunk := await super().read():
-                self._incoming.write(chunk)
+                self._take(chunk)
                 self._decrypt()
             else:
                 self._ended = True
+                if self._header or self._record_left:
+                    self._failure = BadMessage(framing.TRUNCATED, "it ended the connection inside a TLS record")
+        if self._failure and not self._plain:
+            raise self._failure
         plain, self._plain = self._plain, []
         return b"".join(plain)
 
@@ -100,6 +109,14 @@ class TlsLink(SocketLink):
         await self._flush()
         await super().write_end()
 
+    def _take(self, chunk: bytes) -> None:
+        """Follows the records' lengths, as `ssl` tells a cut record from a missing close_notify in no way."""
+        self._incoming.write(chunk)
+        data, at = self._header + chunk, self._record_left
+        while at + _RECORD_HEADER <= len(data):
+            at += _RECORD_HEADER + int.from_bytes(data[at + 3 : at + _RECORD_HEADER])
+        self._header, self._record_left = data[at:], max(0, at - len(data))
+
     def _decrypt(self) -> None:
         try:
             while record := self._tls.read(16384):
@@ -108,6 +125,8 @@ class TlsLink(SocketLink):
             return
         except ssl.SSLZeroReturnError:
             pass
+        except ssl.SSLError as error:
+            self._failure = error
         self._ended = True
 
     async def _flush(self) -> None:

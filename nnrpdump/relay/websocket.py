@@ -6,8 +6,8 @@ from http import HTTPStatus
 from itertools import accumulate
 
 from websockets.client import ClientProtocol
-from websockets.exceptions import PayloadTooBig, WebSocketException
-from websockets.frames import Frame, Opcode
+from websockets.exceptions import InvalidHeader, PayloadTooBig, WebSocketException
+from websockets.frames import CloseCode, Frame, Opcode
 from websockets.http11 import Request, Response
 from websockets.server import ServerProtocol
 from websockets.streams import StreamReader
@@ -43,11 +43,14 @@ class WebSocketLink:
         server.receive_data(await self._read_head())
         request = next(iter(server.events_received()), None)
         if not isinstance(request, Request):
-            raise Refused("it sent no HTTP request")
+            raise Refused("its HTTP request is malformed, or has too long a line")
         self._answer = server.accept(request)
         if server.handshake_exc:
             await self._below.write(self._answer.serialize())
-            raise Refused(f"its request is no WebSocket upgrade: {server.handshake_exc}")
+            fault = server.handshake_exc
+            # A header's value can be a token.
+            words = f"its {fault.name} header is missing or wrong" if isinstance(fault, InvalidHeader) else fault
+            raise Refused(f"its request is no WebSocket upgrade: {words}")
         return request
 
     async def answer(self, subprotocol: str | None) -> None:
@@ -96,10 +99,11 @@ class WebSocketLink:
                 elif room < 0:
                     raise BadMessage(capture.LIMIT, _TOO_LARGE)
             elif self._end_to_end:
-                yield Signal(frame, hangs_up=frame.opcode is Opcode.CLOSE)
+                yield Signal(frame, frame.opcode is Opcode.CLOSE, _remark(frame))
             elif frame.opcode is Opcode.PING:
                 await self._write(Frame(Opcode.PONG, frame.data))
             elif frame.opcode is Opcode.CLOSE:
+                yield Signal(None, remark=_remark(frame))
                 break
         if fragments:
             raise BadMessage(capture.CUT, _UNFINISHED)
@@ -156,6 +160,13 @@ class WebSocketLink:
             raise BadMessage(capture.LIMIT, _TOO_LARGE) from None
         except WebSocketException as error:
             raise BadMessage(WEBSOCKET_PROTOCOL, f"it sent a bad WebSocket frame: {error}") from None
+
+
+def _remark(frame: Frame) -> str:
+    code, reason = int.from_bytes(frame.data[:2]), text.printable(bytes(frame.data[2:]).decode(errors="replace"))
+    if frame.opcode is not Opcode.CLOSE or not frame.data or code in (CloseCode.NORMAL_CLOSURE, CloseCode.GOING_AWAY):
+        return ""
+    return f"WebSocket close {code}" + (reason and f": {reason}")
 
 
 def _frames(message: Data) -> Iterator[Frame]:

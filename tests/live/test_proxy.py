@@ -273,7 +273,18 @@ def test_websocket_messages_headers_and_closes_pass(namespace, echo):
         client.close(4000, "done")
     assert (client.subprotocol, client.close_code, client.close_reason) == ("nnrp", 4000, "done")
     assert (echo[0].request.path, echo[0].request.headers["Authorization"]) == ("/nnrp?x=1", "Bearer test")
-    assert any(rule.startswith("websocket.") for rule in rules(json_of(stop(proxy))))
+    outcome = stop(proxy)
+    assert any(rule.startswith("websocket.") for rule in rules(json_of(outcome)))
+    assert "WebSocket close 4000: done" in outcome.stdout
+
+
+def test_a_header_that_is_refused_is_not_printed(namespace):
+    proxy = start_proxy(namespace, listen="ws")
+    with pytest.raises(InvalidStatus, match="400"):
+        connect(f"ws://127.0.0.1:{RELAY_PORT}", additional_headers={"Sec-WebSocket-Protocol": "a token"}, proxy=None)
+    said = stop(proxy).stderr
+    assert "Sec-WebSocket-Protocol header" in said
+    assert "token" not in said
 
 
 @pytest.mark.parametrize("bad", [[PING + PING], [PING[:30], PING[30:]], ["text"], [b""], [PROBE * 5]], ids=range(5))
