@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from dissectors import limits
 from dissectors.dissector import Dissector
-from tests.core.packets import ACK, FIN, RST, Segment, packets, partial, records, segments, sent, talk
+from tests.core.packets import ACK, FIN, RST, SYN, Segment, packets, partial, records, segments, sent, talk
 from tests.support import START, C, S, frame, frames_of, rules_of
 
 TALK = talk()
@@ -242,3 +242,22 @@ def test_a_lost_syn_ack_and_swapped_answers_lose_nothing():
     syn, _, _, hello, hello_ack, opening, opened, *rest = segments(TALK)
     found = records([syn, hello, opening, opened, hello_ack, *rest])
     assert (sent(found), rules_of(found)) == (TALK, [])
+
+
+def test_a_port_that_is_reused_just_beyond_the_old_numbers_is_read_without_its_handshake():
+    found = records(segments(TALK) + segments(TALK, isn=(70_000, 75_000))[3:])
+    assert (sent(found), rules_of(found)) == (TALK + TALK, [])
+
+
+def test_a_stray_syn_loses_no_frame_and_brings_no_error():
+    parts = segments(TALK)
+    found = records([*parts[:7], Segment(C, 10**9, 0, SYN), *parts[7:]])
+    assert sent(found) == TALK
+    assert rules_of(found) == ["capture.partial"]
+
+
+def test_a_late_direction_that_opens_with_a_bare_ack_is_not_blamed_for_the_order():
+    syn, syn_ack, *rest = segments(TALK, 20)
+    found = records([syn, syn_ack._replace(seq=syn_ack.seq + 1, flags=ACK), *skewed(rest, S, 45)], batch=1)
+    assert by_side(sent(found)) == by_side(TALK)
+    assert [finding for each in found for finding in each.findings if finding.severity == "error"] == []

@@ -65,7 +65,8 @@ class Flow:
     def segment(self, half: Half, segment: Segment) -> None:
         self.last = segment.stamp
         if not (self.conn.heard[half.side] or self.described):
-            self._hear(half, segment)
+            self.conn.heard[half.side] = True
+            self._doubt_order(half, segment)
         if segment.flags & SYN:
             self._synchronise(half, segment)
             segment = segment._replace(seq=segment.seq + 1)
@@ -117,9 +118,8 @@ class Flow:
         for half in self.halves:
             del half.peer, half.flow, half.receiver
 
-    def _hear(self, half: Half, first: Segment) -> None:
-        self.conn.heard[half.side] = True
-        # The flow seemed one-way, so answers to these bytes have gone ahead of them.
+    def _doubt_order(self, half: Half, first: Segment) -> None:
+        """If a direction's first bytes are acknowledged already, their answers have gone ahead of them."""
         if half.acked is not None and 1 < (half.acked - first.seq) & SEQ_MASK < _NEAR:
             self.conn.ordered = False
 
@@ -155,6 +155,10 @@ class Flow:
                     half.peer.start(segment.ack)
         for half in self.halves:
             starts = [segment for owner, segment in early if owner is half and _can_start(segment)]
+            if starts and half.started and not self.described and _are_far_from(half, starts):
+                # The SYN was a stray one, and an older connection goes on.
+                half.started = self.conn.start_seen = False
+                early = [(owner, each) for owner, each in early if not each.flags & SYN]
             if starts and not half.started:
                 half.start(starts[0].seq)
                 self.context.restore(starts[0].stamp)
@@ -184,6 +188,7 @@ class Flow:
         if not half.started:
             if not _can_start(segment):
                 return
+            self._doubt_order(half, segment)
             self._start_late(half, segment.seq)
         if not (segment.payload or segment.cut or flags & FIN):
             if half.lacks(segment.seq):
@@ -264,3 +269,7 @@ class Flow:
 def _can_start(segment: Segment) -> bool:
     """A lone byte is most likely a keep-alive's filler."""
     return len(segment.payload) + segment.cut > 1 or segment.payload == b"N" or bool(segment.flags & FIN)
+
+
+def _are_far_from(half: Half, segments: list[Segment]) -> bool:
+    return all(abs(half.distance(segment.seq)) > _NEAR for segment in segments)

@@ -83,7 +83,8 @@ class Tcp:
         if key not in self._retired:
             return False
         end = self._retired[key]
-        return end is None or (end - seq + _RESEND_RANGE) & SEQ_MASK < 2 * _RESEND_RANGE
+        # Bytes beyond the end are no resend: the ports are in use again, and the handshake was missed.
+        return end is None or (end - seq) & SEQ_MASK < _RESEND_RANGE
 
     def _open(self, key: bytes, options: bytes) -> Half:
         if len(self.halves) >= 2 * limits.OPEN_CONNECTIONS:
