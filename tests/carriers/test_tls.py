@@ -208,9 +208,10 @@ def test_a_missing_or_wrong_traffic_secret_is_named():
 @pytest.mark.parametrize("operations", [4, 100])
 @pytest.mark.parametrize("step", [1000, 10**8])
 @pytest.mark.parametrize("label", [b"CLIENT_TRAFFIC", b"SERVER_TRAFFIC"])
-def test_one_wrong_secret_blames_no_peer(label, step, operations):
+@pytest.mark.parametrize("left_out", [b"EXPORTER", b"HANDSHAKE"])
+def test_one_wrong_secret_blames_no_peer(left_out, label, step, operations):
     tls = Tls().send(talk(operations))
-    got = read_live(tcp(tls.turns), spoil(tls.keys, label), step)
+    got = read_live(tcp(tls.turns), spoil(lines_without(left_out, tls.keys), label), step)
     assert set(got.rules) == {"capture.gap", "capture.encrypted"}
     assert any("do not decrypt" in finding.message for finding in got.findings)
 

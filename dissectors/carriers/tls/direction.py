@@ -44,6 +44,7 @@ class _Hole:
         self.unframed = 0  # bytes that can hold any number of records
         self.failures = self.trials = 0
         self.reported = False
+        self.follows_handshake = False  # a record failed after the other side had sent a frame
 
     @property
     def most_records(self) -> int:
@@ -68,7 +69,10 @@ class Direction:
         """Whether records that cannot all belong to the handshake have resisted the traffic key."""
         if not (self._hole and self._hole.failures) or (self.key and self.key.stage == TRAFFIC):
             return False
-        return self.key is not None or bool(self._keys_for(HANDSHAKING)) or self.handshake.version == TLS_1_2
+        if self.key is not None or self._keys_for(HANDSHAKING) or self.handshake.version == TLS_1_2:
+            return True
+        # Without the handshake's secrets, only their place tells. In NNRP the client speaks first.
+        return self.conn.is_nnrp and (self.conn.roles[self.side] == "client" or self._hole.follows_handshake)
 
     def record(self, header: bytes, sealed: bytes) -> bool:
         key, kind = self.key, header[0]
@@ -143,6 +147,7 @@ class Direction:
         hole = self._hole
         assert hole
         hole.failures += 1
+        hole.follows_handshake = self.conn.is_nnrp
         if not hole.reported:
             self.context.wait(self)
         hole.trials += hole.most_records
