@@ -1,15 +1,34 @@
 """Output files that appear whole or not at all, for their owner only, and never in place of an input."""
 
+import io
 import os
 import stat
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from dissectors.text import printable
 from nnrpdump.errors import Error
 from nnrpdump.writing.termination import deferred_termination
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+
+class _NamingErrors(io.FileIO):
+    """Standard output can fail at the same moments, so an error must say which it was."""
+
+    def __init__(self, handle: int, path: str) -> None:
+        super().__init__(handle, "wb")
+        self._path = path
+
+    def write(self, data: "ReadableBuffer") -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            error.filename = self._path
+            raise
 
 
 @contextmanager
@@ -41,7 +60,7 @@ def _named_file(path: str) -> Iterator[BinaryIO]:
     except OSError as error:
         raise Error(f"cannot write {printable(path)}: {error.strerror}") from None
     try:
-        with open(handle, "wb") as file:
+        with io.BufferedWriter(_NamingErrors(handle, path)) as file:
             yield file
         if temporary:
             os.replace(temporary, target)

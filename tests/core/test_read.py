@@ -152,7 +152,8 @@ def test_a_full_disk_gives_one_line_and_no_file(tmp_path):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)),
     )
     assert (printing.returncode, printing.stderr) == (2, "nnrpdump: No space left on device\n")
-    assert (writing.returncode, writing.stderr.count("\n"), list(tmp_path.iterdir())) == (2, 1, [])
+    assert (writing.returncode, writing.stderr) == (2, f"nnrpdump: {tmp_path / 'out'}: File too large\n")
+    assert list(tmp_path.iterdir()) == []
 
 
 @posix_only
