@@ -3,15 +3,20 @@
 import re
 
 from dissectors.bodies.blocks import AUTH, RESUME_TOKEN, blocks_of
-from dissectors.protocol.catalogue import BY_LEAD, HEADER_SIZE
+from dissectors.protocol.catalogue import BY_LEAD, HEADER_SIZE, TYPES
 from dissectors.records import Frame
 
 MASK = b"*"
 _SECRET_LEAD = re.compile(b"|".join(re.escape(lead) for lead, kind in BY_LEAD.items() if kind.secret))
+_OPENING_SIZES = {TYPES[name].layout.size for name in ("CLIENT_HELLO", "SESSION_OPEN")}
 
 
 def secret_ranges(frame: Frame) -> list[tuple[int, int]]:
     """The secret blocks where their place is certain, and otherwise everything after the metadata's fields."""
+    if not (frame.type.assigned or frame.session_id) and frame.meta_len in _OPENING_SIZES:
+        # It may be a hello or an open with the wrong msg_type.
+        start = min([HEADER_SIZE + frame.meta_len, *(start for start, _ in _swallowed(frame))])
+        return [(start, len(frame.raw))] if start < len(frame.raw) else []
     if not frame.type.secret:
         return [] if frame.regular and not frame.findings else _swallowed(frame)
     start, end = HEADER_SIZE + frame.layout.size, len(frame.raw)

@@ -25,6 +25,7 @@ PLANTED = {
     "auth counted as extensions": hello(MARKER),
     "lengths swapped": hello(POLICY + POLICY, MARKER, auth_bytes=32, control_extension_bytes=16),
     "auth_bytes too small": hello(auth=MARKER, auth_bytes=2),
+    "unassigned msg_type": hello(auth=MARKER, header={"msg_type": 0xEE}),
     "auth_bytes 0": hello(auth=MARKER, auth_bytes=0),
     "auth counted in meta_len": hello(auth=MARKER, header={"meta_len": 80, "body_len": 0}),
     "meta_len too long": hello(POLICY, MARKER, header={"meta_len": 88, "body_len": 8}),
