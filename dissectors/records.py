@@ -28,6 +28,7 @@ class Connection:
     roles_proven: bool = False  # by the carrier, as opposed to guessed from message types
     start_seen: bool = False
     heard: list[bool] = field(default_factory=lambda: [False, False])  # the capture holds this side's traffic
+    early_losses: tuple[int, ...] = ()  # sides that lost bytes before the first frame; their gaps can come later
     ordered: bool = True  # False where the order between the sides is unknown, as between two raw streams
     one_stream: bool = True  # False where one side's frames can overtake each other, as on several QUIC streams
     mixed: bool = False  # a bare dump, whose frames may come from both sides

@@ -76,6 +76,8 @@ class Framer:
 
     def gap(self, size: int | None, loss: Loss) -> None:
         self._resolve(ended=True)
+        if loss is not Loss.LATE and not self.conn.is_nnrp and self.side not in self.conn.early_losses:
+            self.conn.early_losses += (self.side,)
         arrived = b"".join(self.pieces)
         if self.hunt is None and len(arrived) >= LENGTHS.size:
             self.need = _length(arrived) - len(arrived)

@@ -78,6 +78,8 @@ class Tracker:
 
     def _begin(self, conn: Connection) -> Dialogue:
         dialogue = conn.state = Dialogue(conn, self._ledger, next(self._ledger.serials))
+        for side in conn.early_losses:
+            dialogue.lose(side)
         return dialogue
 
 

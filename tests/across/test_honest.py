@@ -6,8 +6,8 @@ import pytest
 
 from dissectors.dissector import Dissector
 from tests.across.honest_peers import honest_turns
-from tests.carriers.wire import read, tcp
-from tests.support import C, S, closing, opening, rules_of, submit
+from tests.carriers.wire import Reading, read, stamped, tcp
+from tests.support import C, S, closing, frame, opening, rules_of, submit
 
 SEEDS = range(150)
 
@@ -23,6 +23,11 @@ def dump(turns):
     return [*(record for batch in dissector.dump(data for _, data in turns) for record in batch), *dissector.finish()]
 
 
+def one_by_one(packets):
+    """As a live capture comes: what has been shown cannot be put in order any more."""
+    return Reading([packet] for packet in stamped(packets, step=10**8))
+
+
 def burst(turns, rng):
     start = rng.randrange(len(turns))
     return range(start, start + rng.randint(1, 60))
@@ -35,6 +40,7 @@ WHOLE = {
 PARTIAL = {
     "late start": lambda turns, rng: read(tcp(turns, first=rng.randrange(len(turns)))).records,
     "scattered losses": lambda turns, rng: read(tcp(turns, lose=rng.sample(range(len(turns)), 3))).records,
+    "losses, live": lambda turns, rng: one_by_one(tcp(turns, lose=rng.sample(range(12), 4))).records,
     "one long loss": lambda turns, rng: read(tcp(turns, lose=burst(turns, rng))).records,
     "client's packets": lambda turns, rng: read(tcp(turns, only=C)).records,
     "server's packets": lambda turns, rng: read(tcp(turns, only=S)).records,
@@ -70,3 +76,10 @@ def test_a_dump_of_a_conversation_does_not_pass_a_hang():
     hung = [*opening(), (C, submit(7, 1, 101)), closing()[0]]
     assert rules_of(dump(hung)) == ["operation.unanswered", "session.unanswered", "capture.partial"]
     assert rules_of(dump(hung[2:])) == rules_of(dump([turn for turn in hung if turn[0] == C])) == ["capture.partial"]
+
+
+@pytest.mark.parametrize("lost", [{0}, {1}, {0, 1}, {0, 1, 2}, {0, 1, 3}], ids=str)
+def test_losses_before_the_first_frame_blame_nobody(lost):
+    hello, ack, *rest = honest_turns(1)
+    turns = [hello, (S, frame("PING")), ack, *rest]
+    assert set(one_by_one(tcp(turns, lose=lost)).rules) == {"capture.gap"}
