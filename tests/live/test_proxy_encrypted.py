@@ -206,7 +206,7 @@ def sealed_pings(sock, credentials, count):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (lambda record: record[:-4] + bytes(4), "bad record mac"),
+        (lambda record: record[:-4] + bytes(4), "client: TLS: "),  # the rest differs between OpenSSL versions
         (lambda record: record[:-4], "inside a TLS record"),
         (lambda record: record[:3], "inside a TLS record"),
     ],
