@@ -180,7 +180,9 @@ def test_pcap_files_that_were_joined_end_to_end_are_one_capture(read):
     assert (sent(found), rules_of(found)) == (TALK, [])
 
 
-@pytest.mark.parametrize(("last", "rules"), [(gzip.compress(b""), []), (zstd.compress(PCAP)[:40], ["capture.cut"])])
+@pytest.mark.parametrize(
+    ("last", "rules"), [(gzip.compress(b"", mtime=0), []), (zstd.compress(PCAP)[:40], ["capture.cut"])]
+)
 def test_a_last_file_with_nothing_to_read_does_not_cost_the_others(read, last, rules):
     found = read(last, PCAP)
     assert (sent(found), rules_of(found)) == (TALK, rules)
