@@ -14,7 +14,7 @@ from scapy.layers.inet import TCP
 from scapy.packet import Packet, Raw, bind_top_down
 
 from dissectors import limits, text
-from dissectors.carriers.hunt import LENGTHS
+from dissectors.carriers.first_bytes import declared_length
 from dissectors.encoding import USUAL_HEADER, encode_body
 from dissectors.protocol.catalogue import BY_CODE, BY_LEAD, DEFAULT_PORT, HEADER, HEADER_SIZE, MAGIC, TYPES
 from dissectors.protocol.layout import Field, Layout
@@ -67,7 +67,7 @@ class NNRP(Packet):
         """For `TCPSession`: waits until the bytes end between two frames."""
         at = 0
         while _starts_a_frame(data[at : at + HEADER_SIZE]):
-            length = HEADER_SIZE + sum(LENGTHS.unpack_from(data, at))
+            length = declared_length(data, at)
             at = at + length if length <= limits.FRAME_BYTES else len(data)
         unfinished = at > len(data) or (at < len(data) and MAGIC.startswith(data[at : at + len(MAGIC)]))
         if unfinished:

@@ -4,7 +4,9 @@ import struct
 
 from dissectors import limits, text
 from dissectors.carriers.context import Context, Stamp
-from dissectors.carriers.hunt import LENGTHS, Hunt
+from dissectors.carriers.first_bytes import LENGTHS, declared_length, frame_name
+from dissectors.carriers.hunt import Hunt
+from dissectors.carriers.losses import describe_loss
 from dissectors.carriers.stream import Ending, Loss, Pair
 from dissectors.protocol.catalogue import BY_CODE, BY_LEAD, HEADER_SIZE, MAGIC, TYPES, lead
 from dissectors.protocol.message import MessageType
@@ -36,10 +38,6 @@ class Framer:
         self.last: MessageType | None = None
         self.report: Event | None = None  # tells of the bytes that the hunt is passing over
         self.unreported: tuple[Stamp, Loss, int] | None = None  # a loss that may turn out to be none, or not ours
-
-    @property
-    def between_frames(self) -> bool:
-        return not self.need and self.hunt is None
 
     def data(self, chunk: bytes) -> None:
         if self.need:
@@ -80,7 +78,7 @@ class Framer:
             self.conn.early_losses += (self.side,)
         arrived = b"".join(self.pieces)
         if self.hunt is None and len(arrived) >= LENGTHS.size:
-            self.need = _length(arrived) - len(arrived)
+            self.need = declared_length(arrived) - len(arrived)
         within_frame = size is not None and size <= self.need and (self.damaged or len(arrived) >= LENGTHS.size)
         if self.unreported:
             stamp, first_loss, missing = self.unreported
@@ -113,7 +111,7 @@ class Framer:
         if not MAGIC.startswith(start[: len(MAGIC)]):
             self._stray(start)
             return
-        length = _length(start) if len(start) >= HEADER_SIZE else HEADER_SIZE
+        length = declared_length(start) if len(start) >= HEADER_SIZE else HEADER_SIZE
         if length > limits.FRAME_BYTES:
             length = HEADER_SIZE + BY_CODE[start[6]].layout_for(LENGTHS.unpack_from(start)[0]).size
             if len(start) >= length:
@@ -132,7 +130,7 @@ class Framer:
             self.damaged = False
             return chunk[cut:]
         head = pieces[0]
-        if len(head) >= HEADER_SIZE and _JOINED_UP_TO < _length(head) <= limits.FRAME_BYTES:
+        if len(head) >= HEADER_SIZE and _JOINED_UP_TO < declared_length(head) <= limits.FRAME_BYTES:
             rest = [*pieces[1:], chunk[:cut]]
             if len(head) < HEADER_SIZE + LENGTHS.unpack_from(head)[0]:
                 head, rest = b"".join([head, *rest]), []
@@ -202,44 +200,25 @@ class Framer:
             self.report.text = text.plural(hunt.skipped, "stray byte") if hunt.skipped else "stray bytes"
 
     def _report_loss(self, loss: Loss, size: int | None, arrived: bytes) -> None:
-        amount = text.plural(size, "byte") if size else "some bytes"
-        where = f" in {_name(arrived)}" if arrived else ""
-        if loss is Loss.LATE:
-            line, message = "starts inside a frame", f"the capture begins inside a frame; skipped {amount}"
-        elif loss is Loss.CUT:
-            line, message = f"cut{where}", f"a packet was saved only in part, which cut off {amount}{where}"
-        else:
-            line, message = f"gap{where}", f"the capture lacks {amount}{where}; reading resumes at the next whole frame"
-        rule = capture.CUT if loss is Loss.CUT else capture.GAP
-        event = self.context.event(
-            "cut" if loss is Loss.CUT else "gap", self.conn, self.side, line, rule.finding(message)
-        )
+        kind, line, rule, message = describe_loss(loss, size, arrived, unit="frame", resumes_at="whole frame")
+        event = self.context.event(kind, self.conn, self.side, line, rule.finding(message))
         event.size, event.partial = size, self._partial(arrived)
 
     def _report_unfinished(self, ending: Ending, arrived: bytes) -> None:
-        whole = f"its {_length(arrived):,} bytes" if len(arrived) >= LENGTHS.size else "its header's 40 bytes"
-        inside = f"inside {_name(arrived)}, after {len(arrived):,} of {whole}"
+        whole = f"its {declared_length(arrived):,} bytes" if len(arrived) >= LENGTHS.size else "its header's 40 bytes"
+        name = frame_name(arrived)
+        inside = f"inside {name}, after {len(arrived):,} of {whole}"
         if ending in (Ending.CLOSED, Ending.RESET):
             verb = "closed" if ending is Ending.CLOSED else "reset"
             finding = framing.TRUNCATED.finding(f"the sender {verb} the connection {inside}", "header.body_len")
-            event = self.context.event("truncated", self.conn, self.side, f"{_name(arrived)} is unfinished", finding)
+            event = self.context.event("truncated", self.conn, self.side, f"{name} is unfinished", finding)
         else:
             cause = "the capture ends" if ending is Ending.INPUT else "the receiver reset the connection"
             finding = capture.CUT.finding(f"{cause} {inside}")
-            event = self.context.event("cut", self.conn, self.side, f"{_name(arrived)} is cut short", finding)
+            event = self.context.event("cut", self.conn, self.side, f"{name} is cut short", finding)
         event.partial, event.data = self._partial(arrived), arrived
 
     def _partial(self, arrived: bytes) -> Frame | None:
         if len(arrived) < HEADER_SIZE:
             return None
         return decode_frame(arrived, self.conn, self.side, self.context.stamp())
-
-
-def _length(start: bytes) -> int:
-    meta_len, body_len = LENGTHS.unpack_from(start)
-    return int(HEADER_SIZE + meta_len + body_len)
-
-
-def _name(start: bytes) -> str:
-    kind = BY_LEAD.get(start[:8])
-    return kind.name if kind else "a frame"

@@ -5,37 +5,54 @@ chain of lengths that starts at it has led from header to header for long enough
 A chain of look-alikes breaks where the body around it goes on with other bytes.
 """
 
-import struct
 from collections import deque
 from collections.abc import Iterator
 
 from dissectors import limits
 from dissectors.carriers.context import Stamp
+from dissectors.carriers.first_bytes import LENGTHS
 from dissectors.protocol.catalogue import BY_LEAD, HEADER_SIZE, MAGIC, SIGNATURE
 
-LENGTHS = struct.Struct("<12xII")
-_CONVINCING_LINKS = 64
-_CONVINCING_BYTES = limits.MIB
+CONVINCING_LINKS = 64
+CONVINCING_BYTES = limits.MIB
 
 
-class Hunt:
-    """Positions count from the first byte that the hunt was given."""
+class Unplaced:
+    """Bytes that wait to be ruled out or replayed. Positions count from the first that was added."""
 
-    def __init__(self, links_needed: int = _CONVINCING_LINKS) -> None:
-        self.links_needed = links_needed
+    def __init__(self) -> None:
         self.skipped = 0  # bytes ruled out, which is the position of the buffer's first byte
         self.buffer = bytearray()
         self._arrivals: deque[tuple[int, Stamp]] = deque()  # where each chunk ends, and when it came
         self._chunk_start = 0  # of the oldest chunk that is still in the buffer
         self._wanted = 0  # nothing can be decided before the stream reaches this position
 
-    @property
-    def has_candidate(self) -> bool:
-        return self.buffer.startswith(SIGNATURE)
-
     def add(self, chunk: bytes, stamp: Stamp) -> None:
         self.buffer += chunk
         self._arrivals.append((self.skipped + len(self.buffer), stamp))
+
+    def replay(self) -> Iterator[tuple[bytes, Stamp]]:
+        """The buffer in the pieces that it came in."""
+        start = 0
+        for end, stamp in self._arrivals:
+            yield bytes(self.buffer[start : end - self.skipped]), stamp
+            start = end - self.skipped
+
+    def _drop(self, count: int) -> None:
+        del self.buffer[:count]
+        self.skipped += count
+        while self._arrivals and self._arrivals[0][0] <= self.skipped:
+            self._chunk_start = self._arrivals.popleft()[0]
+
+
+class Hunt(Unplaced):
+    def __init__(self, links_needed: int = CONVINCING_LINKS) -> None:
+        super().__init__()
+        self.links_needed = links_needed
+
+    @property
+    def has_candidate(self) -> bool:
+        return self.buffer.startswith(SIGNATURE)
 
     def search(self, *, paused: bool = False, ended: bool = False) -> bool:
         """Drops bytes that start no frame. True once the buffer starts with one that can be trusted."""
@@ -51,13 +68,6 @@ class Hunt:
         self._drop(len(self.buffer) if ended else max(start, len(self.buffer) - len(SIGNATURE) + 1))
         return False
 
-    def replay(self) -> Iterator[tuple[bytes, Stamp]]:
-        """The buffer in the pieces that it came in."""
-        start = 0
-        for end, stamp in self._arrivals:
-            yield bytes(self.buffer[start : end - self.skipped]), stamp
-            start = end - self.skipped
-
     def _follow(self, paused: bool, ended: bool) -> bool | None:
         """Whether the buffer starts with a true frame; None if it is too early to say."""
         buffer, at, links = self.buffer, 0, 0
@@ -68,7 +78,7 @@ class Hunt:
             # Later links may have faults of their own, but the first must look like a frame in every way.
             if not links and not (bytes(buffer[:8]) in BY_LEAD and meta_len + body_len < limits.FRAME_BYTES):
                 return False
-            if links >= self.links_needed or (links > 1 and at >= _CONVINCING_BYTES):
+            if links >= self.links_needed or (links > 1 and at >= CONVINCING_BYTES):
                 return True
             at += HEADER_SIZE + meta_len + body_len
             links += 1
@@ -82,9 +92,3 @@ class Hunt:
             return self.skipped == self._chunk_start and bytes(buffer[:8]) in BY_LEAD
         self._wanted = self.skipped + max(at, len(buffer)) + 1
         return None
-
-    def _drop(self, count: int) -> None:
-        del self.buffer[:count]
-        self.skipped += count
-        while self._arrivals and self._arrivals[0][0] <= self.skipped:
-            self._chunk_start = self._arrivals.popleft()[0]

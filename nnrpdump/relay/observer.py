@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dissectors import text
 from dissectors.carriers.context import Context
 from dissectors.carriers.detect import Detector, opens_nnrp
+from dissectors.carriers.first_bytes import frame_length
 from dissectors.carriers.framing import Framer
 from dissectors.carriers.stream import IGNORE, Ending, Loss, Pair
-from dissectors.carriers.websocket.messages import Messages, frame_length
+from dissectors.carriers.websocket.messages import Messages
 from dissectors.dissector import Dissector
 from dissectors.protocol.catalogue import HEADER_SIZE, MAGIC
 from dissectors.records import Connection, Event, Outcome, Record

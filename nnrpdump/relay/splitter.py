@@ -1,7 +1,7 @@
 """Cuts a stream at its frames' ends. Unlike the dissector's framer it judges nothing, and gives back every byte."""
 
 from dissectors import limits
-from dissectors.carriers.websocket.messages import frame_length
+from dissectors.carriers.first_bytes import frame_length
 from dissectors.protocol.catalogue import MAGIC
 
 

@@ -11,7 +11,6 @@ from dissectors.carriers.tls.keys import HANDSHAKE, HEADER_SIZE
 if TYPE_CHECKING:
     from dissectors.carriers.tls.direction import Direction
 
-LONGEST_RECORD = HEADER_SIZE + (1 << 14) + 2048
 _HEADER = re.compile(rb"[\x14-\x18]\x03[\x00-\x04][\x00-\x48]")
 # No look-alike gets further than this search: it would not decrypt.
 _DATA_HEADER = re.compile(rb"\x17\x03\x03[\x00-\x48]")

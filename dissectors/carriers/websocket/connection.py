@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 from dissectors import limits, text
 from dissectors.carriers.context import Context, Stamp
+from dissectors.carriers.first_bytes import frame_length
+from dissectors.carriers.losses import describe_loss
 from dissectors.carriers.stream import Ending, Loss
 from dissectors.carriers.websocket.deflate import Inflater
 from dissectors.carriers.websocket.frames import CLOSE, COMPRESSED, FINAL, OPCODE, TEXT, Header, fault, read_header
 from dissectors.carriers.websocket.hunt import MessageHunt
-from dissectors.carriers.websocket.messages import Messages, frame_length, frame_name
+from dissectors.carriers.websocket.messages import Messages
 from dissectors.findings import Finding
 from dissectors.protocol.catalogue import HEADER_SIZE, MAGIC
 from dissectors.records import Connection, EventKind, decode_frame
@@ -291,20 +293,12 @@ class _Direction:
             self.context.restore(now)
 
     def _report_loss(self, loss: Loss, size: int | None, arrived: bytes) -> None:
-        amount = text.plural(size, "byte") if size else "some bytes"
-        where = f" in {frame_name(arrived)}" if arrived else ""
-        if loss is Loss.LATE:
-            line, message = "starts inside a message", f"the capture begins inside a message; skipped {amount}"
-        elif loss is Loss.CUT:
-            line, message = f"cut{where}", f"a packet was saved only in part, which cut off {amount}{where}"
-        else:
-            line, message = f"gap{where}", f"the capture lacks {amount}{where}; reading resumes at the next message"
+        kind, line, rule, message = describe_loss(loss, size, arrived, unit="message", resumes_at="message")
         if self._inflater or self._opening & COMPRESSED or self.socket.deflate or self.socket.seems_compressed:
             message, self._unreadable_run = f"{message}; {_NO_HISTORY}", True
         if frame_length(arrived):
             self.socket.decide(True)
-        rule = capture.CUT if loss is Loss.CUT else capture.GAP
-        self._event("cut" if loss is Loss.CUT else "gap", line, rule.finding(message), size, arrived)
+        self._event(kind, line, rule.finding(message), size, arrived)
 
     def _too_large(self, start: bytes) -> None:
         self.socket.decide(start.startswith(MAGIC))

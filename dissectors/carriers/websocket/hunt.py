@@ -5,10 +5,10 @@ starts at it has led from one lawful header to the next for long enough, or up t
 """
 
 from collections import deque
-from collections.abc import Iterator
 
 from dissectors import limits
 from dissectors.carriers.context import Stamp
+from dissectors.carriers.hunt import CONVINCING_BYTES, CONVINCING_LINKS, Unplaced
 from dissectors.carriers.websocket.frames import (
     CLOSE,
     FINAL,
@@ -20,39 +20,31 @@ from dissectors.carriers.websocket.frames import (
     read_header,
 )
 
-_CONVINCING_LINKS = 64
-_CONVINCING_BYTES = limits.MIB
 _LONGEST_MARK = LONGEST_HEADER + 4
 
 
-class MessageHunt:
-    """Positions count from the first byte that the hunt was given."""
-
+class MessageHunt(Unplaced):
     def __init__(self, masked: bool | None, compressed: bool) -> None:
+        super().__init__()
         self.masked, self.compressed = masked, compressed
-        self.skipped = 0  # the position of the buffer's first byte
-        self._buffer = bytearray()
-        self._arrivals: deque[tuple[int, Stamp]] = deque()  # where each chunk ends, and when it came
         self._starts: deque[int] = deque()
-        self._wanted = 0  # nothing can be decided before the stream reaches this position
 
     @property
     def has_candidate(self) -> bool:
         return bool(self._starts)
 
     def add(self, chunk: bytes, stamp: Stamp) -> None:
-        overlap = bytes(self._buffer[-_LONGEST_MARK:])
-        base = self.skipped + len(self._buffer) - len(overlap)
+        overlap = bytes(self.buffer[-_LONGEST_MARK:])
+        base = self.skipped + len(self.buffer) - len(overlap)
         found = {base + at for at in candidates(overlap + chunk, self.compressed)}
         while self._starts and self._starts[-1] >= base:
             found.add(self._starts.pop())
         self._starts.extend(sorted(found))
-        self._buffer += chunk
-        self._arrivals.append((self.skipped + len(self._buffer), stamp))
+        super().add(chunk, stamp)
 
     def search(self, *, paused: bool = False, ended: bool = False) -> bool:
         """Drops bytes that start no message. True once the buffer starts with one that can be trusted."""
-        if not (paused or ended) and self.skipped + len(self._buffer) < self._wanted:
+        if not (paused or ended) and self.skipped + len(self.buffer) < self._wanted:
             return False
         self._wanted = 0
         while self._starts:
@@ -61,17 +53,11 @@ class MessageHunt:
             if verdict is not False:
                 return bool(verdict)
             self._starts.popleft()
-        self._drop(len(self._buffer) if ended else max(0, len(self._buffer) - _LONGEST_MARK))
+        self._drop(len(self.buffer) if ended else max(0, len(self.buffer) - _LONGEST_MARK))
         return False
 
-    def replay(self) -> Iterator[tuple[bytes, Stamp]]:
-        start = 0
-        for end, stamp in self._arrivals:
-            yield bytes(self._buffer[start : end - self.skipped]), stamp
-            start = end - self.skipped
-
     def _follow(self, paused: bool, ended: bool) -> bool | None:
-        buffer, at, links, in_message, masked = self._buffer, 0, 0, False, self.masked
+        buffer, at, links, in_message, masked = self.buffer, 0, 0, False, self.masked
         while header := read_header(buffer, at):
             masked = bool(header.key) if masked is None else masked
             if fault(header, in_message, may_compress=True) or bool(header.key) != masked:
@@ -80,7 +66,7 @@ class MessageHunt:
                 return False
             if not links and not (opens := opens_nnrp(buffer, header)):
                 return None if opens is None and not ended else False
-            if links >= _CONVINCING_LINKS or (links > 1 and at >= _CONVINCING_BYTES):
+            if links >= CONVINCING_LINKS or (links > 1 and at >= CONVINCING_BYTES):
                 return True
             if header.bits & OPCODE < CLOSE:
                 in_message = not header.bits & FINAL
@@ -91,9 +77,3 @@ class MessageHunt:
             return False
         self._wanted = self.skipped + max(at, len(buffer) + 1)
         return None
-
-    def _drop(self, count: int) -> None:
-        del self._buffer[:count]
-        self.skipped += count
-        while self._arrivals and self._arrivals[0][0] <= self.skipped:
-            self._arrivals.popleft()

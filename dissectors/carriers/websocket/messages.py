@@ -2,24 +2,12 @@
 
 from dissectors import limits, text
 from dissectors.carriers.context import Context
+from dissectors.carriers.first_bytes import LENGTHS, frame_length, frame_name
 from dissectors.carriers.framing import Framer
-from dissectors.carriers.hunt import LENGTHS
 from dissectors.carriers.stream import Ending
-from dissectors.protocol.catalogue import BY_LEAD, HEADER_SIZE, MAGIC
+from dissectors.protocol.catalogue import MAGIC
 from dissectors.records import Connection
 from dissectors.rules.carriers import WEBSOCKET_MESSAGE
-
-
-def frame_name(start: bytes) -> str:
-    kind = BY_LEAD.get(start[:8])
-    return kind.name if kind else "a frame"
-
-
-def frame_length(data: bytes, at: int = 0) -> int | None:
-    if len(data) < at + LENGTHS.size or not data.startswith(MAGIC, at):
-        return None
-    meta_len, body_len = LENGTHS.unpack_from(data, at)
-    return int(HEADER_SIZE + meta_len + body_len)
 
 
 class Messages:
